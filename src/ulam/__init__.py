@@ -1,0 +1,42 @@
+"""Monte Carlo for densities written as ordinary Python functions."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ulam.core.domains import circle, interval, ordered, positive, real, simplex
+from ulam.core.errors import InputError, Problem, ReliabilityWarning
+from ulam.core.estimate import Estimate
+from ulam.mcmc.methods import NUTS
+
+if TYPE_CHECKING:
+    from ulam.draws import Draws
+    from ulam.sampling import sample
+
+__all__ = [
+    "NUTS",
+    "Draws",
+    "Estimate",
+    "InputError",
+    "Problem",
+    "ReliabilityWarning",
+    "circle",
+    "interval",
+    "ordered",
+    "positive",
+    "real",
+    "sample",
+    "simplex",
+]
+
+# These need JAX, which takes a second to import.
+_ON_FIRST_USE = {"Draws": "ulam.draws", "sample": "ulam.sampling"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _ON_FIRST_USE:
+        raise AttributeError(f"module 'ulam' has no attribute {name!r}")
+    return getattr(import_module(_ON_FIRST_USE[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

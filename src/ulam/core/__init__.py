@@ -1,0 +1,1 @@
+"""Results, errors, spaces and other notions that every stage shares."""

@@ -1,0 +1,239 @@
+"""The sets that parameters live in, each with a smooth map from free coordinates that fill all of Rⁿ.
+
+The maps take NumPy or JAX arrays, with any number of leading batch axes.
+"""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ulam.core.errors import InputError
+from ulam.core.inputs import real_array, whole_number
+
+
+class Domain(ABC):
+    """Made by `real`, `positive`, `interval`, `simplex`, `ordered` and `circle`."""
+
+    def __init__(self, shape: tuple[int, ...], size: int, text: str) -> None:
+        self.shape = shape
+        self.size = size  # the number of free coordinates
+        self._text = text
+
+    def __repr__(self) -> str:
+        return self._text
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for equal domains."""
+        return type(self), self.shape
+
+    @abstractmethod
+    def constrain(self, free: Any) -> tuple[Any, Any]:
+        """The values at free coordinates `(..., size)`, and the log of the map's Jacobian there."""
+
+    @abstractmethod
+    def unconstrain(self, values: np.ndarray) -> np.ndarray:
+        """Free coordinates for values `(..., *shape)`. They are not finite for values outside the domain."""
+
+    def holds(self, values: Any) -> Any:
+        """Whether one result of `constrain` is strictly inside: far out, rounding can put it on the edge."""
+        return True
+
+    def touches_edge(self, lowest: np.ndarray, highest: np.ndarray) -> bool:
+        """Whether draws with these extremes, one pair for each element, come as near an edge as floats can."""
+        return False
+
+    def _shaped(self, flat: Any) -> Any:
+        return flat.reshape(flat.shape[:-1] + self.shape)
+
+    def _flat(self, values: np.ndarray) -> np.ndarray:
+        return values.reshape(*values.shape[: values.ndim - len(self.shape)], -1)
+
+
+class Interval(Domain):
+    def __init__(self, low: np.ndarray, high: np.ndarray, text: str) -> None:
+        super().__init__(low.shape, low.size, text)
+        self.low, self.high = low, high
+        self._low, self._high = low.ravel(), high.ravel()
+        self._bounds = np.isfinite(self._low).astype(int) + np.isfinite(self._high)
+        # With one bound, a value is `edge + side * exp(free)`.
+        self._side = np.where(np.isfinite(self._low), 1.0, -1.0)
+        self._edge = np.where(self._bounds == 1, np.where(self._side > 0, self._low, self._high), 0.0)
+
+    @property
+    def key(self) -> Hashable:
+        return super().key, self._low.tobytes(), self._high.tobytes()
+
+    def constrain(self, free: Any) -> tuple[Any, Any]:
+        xp = free.__array_namespace__()
+        values, log_slopes = free, 0.0
+        for bounds, transform in ((1, self._half_line), (2, self._segment)):
+            here = self._bounds == bounds
+            if here.all():
+                values, log_slopes = transform(xp, free)
+            elif here.any():
+                # The other elements go in as 0, so that they cannot put an overflow into the gradient.
+                mapped, log_slope = transform(xp, xp.where(here, free, 0.0))
+                values, log_slopes = xp.where(here, mapped, values), xp.where(here, log_slope, log_slopes)
+        return self._shaped(values), xp.sum(log_slopes, axis=-1) if self._bounds.any() else 0.0
+
+    def _half_line(self, xp: Any, free: Any) -> tuple[Any, Any]:
+        return _compact(self._edge) + _compact(self._side) * xp.exp(free), free
+
+    def _segment(self, xp: Any, free: Any) -> tuple[Any, Any]:
+        low, high = (_compact(np.where(self._bounds == 2, *pair)) for pair in ((self._low, 0.0), (self._high, 1.0)))
+        half = high / 2 - low / 2
+        distance = xp.where(free > 0, free, -free)
+        small = xp.exp(-distance)
+        gap = half * (2 * small / (1 + small))
+        # Measuring from the nearest of the middle and the ends keeps every digit that floats have there.
+        near_end = xp.where(free > 0, high - gap, low + gap)
+        values = xp.where(distance < 1, low / 2 + high / 2 + half * xp.tanh(free / 2), near_end)
+        return values, np.log(half) + math.log(2) - distance - 2 * xp.log1p(small)
+
+    def unconstrain(self, values: np.ndarray) -> np.ndarray:
+        x = self._flat(values)
+        with np.errstate(all="ignore"):
+            share = (x - (self._low / 2 + self._high / 2)) / (self._high / 2 - self._low / 2)
+            segment = np.where(abs(share) < 0.5, 2 * np.arctanh(share), np.log(x - self._low) - np.log(self._high - x))
+            return np.choose(self._bounds, [x, np.log(self._side * (x - self._edge)), segment])
+
+    def holds(self, values: Any) -> Any:
+        return not self._bounds.any() or ((values > _compact(self.low)) & (values < _compact(self.high))).all()
+
+    def touches_edge(self, lowest: np.ndarray, highest: np.ndarray) -> bool:
+        return _within_rounding(lowest, self._low) or _within_rounding(highest, self._high)
+
+
+def _within_rounding(values: np.ndarray, edge: Any) -> bool:
+    edge = np.clip(edge, -1e300, 1e300)
+    return bool(((abs(values - edge) <= 4 * abs(np.spacing(edge)) + 1e-300) | (abs(values) > 1e300)).any())
+
+
+def _compact(array: np.ndarray) -> Any:
+    """One number in place of an array of equal ones, which compiles to less."""
+    return float(array.flat[0]) if (array == array.flat[0]).all() else array
+
+
+class Simplex(Domain):
+    """A softmax. The last logit is chosen so that the free coordinates are an orthonormal basis of the log-ratios."""
+
+    def constrain(self, free: Any) -> tuple[Any, Any]:
+        xp, (k,) = free.__array_namespace__(), self.shape
+        logits = xp.concat([free, xp.sum(free, axis=-1, keepdims=True) / (math.sqrt(k) - 1)], axis=-1)
+        logits = logits - xp.max(logits, axis=-1, keepdims=True)
+        weights = xp.exp(logits)
+        total = xp.sum(weights, axis=-1)
+        return weights / total[..., None], xp.sum(logits, axis=-1) - k * xp.log(total) + math.log(k) / 2
+
+    def unconstrain(self, values: np.ndarray) -> np.ndarray:
+        root = math.sqrt(self.shape[0])
+        with np.errstate(all="ignore"):
+            ratios = np.log(values[..., :-1]) - np.log(values[..., -1:])
+            free = ratios - ratios.sum(axis=-1, keepdims=True) / (root * (root - 1))
+        return np.where(abs(values.sum(axis=-1, keepdims=True) - 1) < 1e-3, free, np.nan)
+
+    def holds(self, values: Any) -> Any:
+        return (values > 0).all()
+
+    def touches_edge(self, lowest: np.ndarray, highest: np.ndarray) -> bool:
+        return _within_rounding(lowest, 0.0)
+
+
+class Ordered(Domain):
+    def constrain(self, free: Any) -> tuple[Any, Any]:
+        xp = free.__array_namespace__()
+        steps = xp.concat([free[..., :1], xp.exp(free[..., 1:])], axis=-1)
+        return xp.cumsum(steps, axis=-1), xp.sum(free[..., 1:], axis=-1)
+
+    def unconstrain(self, values: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return np.concatenate([values[..., :1], np.log(np.diff(values))], axis=-1)
+
+    def holds(self, values: Any) -> Any:
+        return (values[1:] > values[:-1]).all() & (values[-1] < np.inf)
+
+
+class Circle(Domain):
+    """The direction of a point in the plane, whose radius gets a normalised law of its own.
+
+    There is no seam, so samplers need to know nothing of angles, and the density's constant is unchanged.
+    """
+
+    _LOG_RADIUS_SD = 0.25
+
+    def constrain(self, free: Any) -> tuple[Any, Any]:
+        xp, sd = free.__array_namespace__(), self._LOG_RADIUS_SD
+        x, y = free[..., : self.size // 2], free[..., self.size // 2 :]
+        angles, log_radius = xp.atan2(y, x), xp.log(x * x + y * y) / 2
+        log_weight = -((log_radius / sd) ** 2) / 2 - 2 * log_radius - math.log(sd * math.sqrt(2 * math.pi))
+        return self._shaped(xp.where(angles < math.pi, angles, angles - 2 * math.pi)), xp.sum(log_weight, axis=-1)
+
+    def unconstrain(self, values: np.ndarray) -> np.ndarray:
+        with np.errstate(invalid="ignore"):
+            return np.concatenate([np.cos(self._flat(values)), np.sin(self._flat(values))], axis=-1)
+
+
+def real(*shape: int) -> Domain:
+    """Real numbers: one, or an array of the given shape."""
+    return _interval(-np.inf, np.inf, shape, _spelled("real", *shape))
+
+
+def positive(*shape: int) -> Domain:
+    """Numbers above zero."""
+    return _interval(0, np.inf, shape, _spelled("positive", *shape))
+
+
+def interval(low: ArrayLike, high: ArrayLike, *shape: int) -> Domain:
+    """Numbers strictly between `low` and `high`, which may be arrays, and may be infinite.
+
+    >>> interval(0, [1, 10, np.inf]).shape
+    (3,)
+    """
+    return _interval(low, high, shape, _spelled("interval", low, high, *shape))
+
+
+def simplex(k: int) -> Domain:
+    """`k` positive shares that sum to 1. The density is with respect to the first `k - 1`."""
+    k = whole_number("The number of shares of a simplex", k, least=2)
+    return Simplex((k,), k - 1, _spelled("simplex", k))
+
+
+def ordered(k: int) -> Domain:
+    """`k` real numbers in increasing order."""
+    k = whole_number("The length of an ordered vector", k)
+    return Ordered((k,), k, _spelled("ordered", k))
+
+
+def circle(*shape: int) -> Domain:
+    """Angles in [−π, π), where the two ends meet."""
+    return Circle(_shape(shape), 2 * math.prod(_shape(shape)), _spelled("circle", *shape))
+
+
+def _interval(low: ArrayLike, high: ArrayLike, lengths: tuple[Any, ...], text: str) -> Domain:
+    bounds, shape = [real_array("A bound", bound) for bound in (low, high)], _shape(lengths)
+    try:
+        shape = shape or np.broadcast_shapes(*(bound.shape for bound in bounds))
+        lows, highs = (np.broadcast_to(bound, shape) for bound in bounds)
+    except ValueError:
+        shapes = " and ".join(str(bound.shape) for bound in bounds)
+        raise InputError(f"The bounds of {text} must broadcast to its shape, but have shapes {shapes}.") from None
+    if not lows.size or not (lows < highs).all():
+        raise InputError(f"An interval needs low < high, but {text} is empty. Check the order of the bounds.")
+    return Interval(lows, highs, text)
+
+
+def _shape(lengths: tuple[Any, ...]) -> tuple[int, ...]:
+    if len(lengths) == 1 and isinstance(lengths[0], tuple):
+        (lengths,) = lengths
+    return tuple(whole_number("Each length in a domain's shape", length) for length in lengths)
+
+
+def _spelled(name: str, *arguments: Any) -> str:
+    return f"{name}({', '.join(map(str, arguments))})"

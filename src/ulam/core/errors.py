@@ -1,0 +1,36 @@
+"""The two ways in which ulam says that something is wrong: an error for bad input, a problem for doubt."""
+
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from sys import _getframe
+from typing import NamedTuple
+
+PACKAGE = str(Path(__file__).parent.parent / "_")[:-1]
+
+
+class InputError(ValueError):
+    """The input cannot be used. The message says what was needed, what came, and what to do."""
+
+
+class ReliabilityWarning(UserWarning):
+    """Raised once for each problem of a result."""
+
+
+class Problem(NamedTuple):
+    """A reason to doubt a result. `kind` is a short, stable name; `message` says where, and what to do."""
+
+    kind: str
+    message: str
+
+    def __str__(self) -> str:
+        return self.message
+
+
+def announce(problems: Iterable[Problem]) -> None:
+    """Raise a warning for each problem, attributed to the line that called into the library."""
+    level, frame = 1, _getframe()
+    while frame.f_back and frame.f_code.co_filename.startswith(PACKAGE):
+        level, frame = level + 1, frame.f_back
+    for problem in problems:
+        warnings.warn(problem.message, ReliabilityWarning, stacklevel=level)

@@ -1,0 +1,44 @@
+"""Checks of the options that many functions share."""
+
+import math
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from ulam.core.errors import InputError
+
+
+def generator(rng: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(rng)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"rng must be None, a whole number of at least 0 or a NumPy Generator, but is {rng!r}."
+        ) from None
+
+
+def whole_number(name: str, value: Any, least: int = 1) -> int:
+    """`value` as an int. A float such as 1e4 will do."""
+    if not _is_number(value) or not math.isfinite(value) or value != int(value) or value < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, but is {value!r}.")
+    return int(value)
+
+
+def number_between(name: str, value: Any, low: float = 0, high: float = math.inf) -> float:
+    if not _is_number(value) or not low < value < high:
+        needed = f"a finite number above {low:g}" if high == math.inf else f"a number between {low:g} and {high:g}"
+        raise InputError(f"{name} must be {needed}, but is {value!r}.")
+    return float(value)
+
+
+def real_array(name: str, value: Any) -> np.ndarray:
+    """A float64 copy of `value`."""
+    try:
+        return np.asarray(value).astype(float, casting="same_kind")
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be a real number or an array of them, but is {value!r}.") from None
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)

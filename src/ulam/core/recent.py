@@ -1,0 +1,25 @@
+"""A small cache for compiled code."""
+
+from collections.abc import Callable, Hashable
+from threading import RLock
+from typing import Generic, TypeVar
+
+Item = TypeVar("Item")
+
+
+class Recent(Generic[Item]):
+    """Keeps the `size` most recently used items. Safe to use from several threads."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._items: dict[Hashable, Item] = {}
+        self._lock = RLock()
+
+    def get(self, key: Hashable, make: Callable[[], Item]) -> Item:
+        """Return the item for `key`, calling `make` if there is none."""
+        with self._lock:
+            item = self._items.pop(key, None)
+            self._items[key] = item = make() if item is None else item
+            if len(self._items) > self._size:
+                del self._items[next(iter(self._items))]
+            return item

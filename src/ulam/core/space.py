@@ -1,0 +1,121 @@
+"""A space: named domains, laid end to end as one vector of free coordinates."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Mapping
+from functools import cached_property
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from ulam.core.domains import Domain, real
+from ulam.core.errors import InputError
+from ulam.core.inputs import real_array
+
+Point = dict[str, Any]
+
+
+class Space:
+    """Built from what users pass: a domain, a starting value, or a dict of either."""
+
+    def __init__(self, description: Any) -> None:
+        self.by_keyword = isinstance(description, Mapping)
+        items = dict(description) if self.by_keyword else {"x": description}
+        if not items or not all(isinstance(name, str) for name in items):
+            raise InputError(f"A space needs parameters with strings for names, but has {list(items)}.")
+        self.start = {name: _start(name, item) for name, item in items.items() if not isinstance(item, Domain)}
+        self.domains: dict[str, Domain] = {
+            name: real(*self.start[name].shape) if name in self.start else item for name, item in items.items()
+        }
+        self.size = sum(domain.size for domain in self.domains.values())
+        self.slices = _end_to_end({name: domain.size for name, domain in self.domains.items()})  # of free coordinates
+        self.rows = _end_to_end({name: math.prod(domain.shape) for name, domain in self.domains.items()})  # of labels
+
+    @property
+    def key(self) -> Hashable:
+        return tuple(domain.key for domain in self.domains.values())
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """A name for each number in a point, such as `tau` or `z[3]`."""
+        return [label(name, index) for name, domain in self.domains.items() for index in np.ndindex(domain.shape)]
+
+    def free_label(self, coordinate: int) -> str:
+        """The parameter that a free coordinate belongs to."""
+        name, part = next((name, part) for name, part in self.slices.items() if coordinate < part.stop)
+        shape = self.domains[name].shape
+        return label(name, np.unravel_index((coordinate - part.start) % math.prod(shape), shape))
+
+    def constrain(self, free: Any) -> tuple[Point, Any]:
+        """The point at free coordinates `(..., size)`, and the log Jacobian."""
+        with np.errstate(all="ignore"):
+            mapped = {name: domain.constrain(free[..., self.slices[name]]) for name, domain in self.domains.items()}
+        return {name: values for name, (values, _) in mapped.items()}, sum(term for _, term in mapped.values())
+
+    def given_starts(self, init: Any) -> np.ndarray:
+        """Free coordinates `(1 or chains, size)` from `init` and the space's own starting values; NaN where neither says."""
+        given = self.start | ({} if init is None else self._as_point(init))
+        parts = {name: self._free(name, value) for name, value in given.items()}
+        counts = {len(part) for part in parts.values()} - {1}
+        if len(counts) > 1:
+            raise InputError(f"init must give every parameter the same number of starts, but gives {sorted(counts)}.")
+        free = np.full((max(counts, default=1), self.size), np.nan)
+        for name, part in parts.items():
+            free[:, self.slices[name]] = part
+        return free
+
+    def _as_point(self, init: Any) -> Point:
+        if isinstance(init, list | tuple) and init and all(isinstance(item, Mapping) for item in init):
+            if any(item.keys() != init[0].keys() for item in init):
+                raise InputError("Every chain's start in init must name the same parameters.")
+            init = {name: [item[name] for item in init] for name in init[0]}
+        if not isinstance(init, Mapping):
+            if self.by_keyword:
+                raise InputError(f"init must be a dict with names from {list(self.domains)}, or a list of such dicts.")
+            return {"x": init}
+        if unknown := [name for name in init if name not in self.domains]:
+            raise InputError(f"init names {unknown}, but the space has only {list(self.domains)}.")
+        return dict(init)
+
+    def _free(self, name: str, value: Any) -> np.ndarray:
+        domain, values = self.domains[name], real_array(f"The start of {name}", value)
+        if values.shape == domain.shape or not values.shape:
+            values = np.broadcast_to(values, (1, *domain.shape))
+        if values.shape[1:] != domain.shape or not len(values):
+            raise InputError(
+                f"The start of {name} must have shape {domain.shape}, or that with a leading axis for the chains, "
+                f"but has shape {values.shape}."
+            )
+        free = domain.unconstrain(values)
+        if not (inside := np.isfinite(free).all(axis=1)).all():
+            raise InputError(f"{name} must start strictly inside {domain}, but starts at {values[np.argmin(inside)]}.")
+        return free
+
+    def describe(self, free: np.ndarray) -> str:
+        return describe(self.constrain(free)[0])
+
+
+def _end_to_end(lengths: dict[str, int]) -> dict[str, slice]:
+    return {name: slice(end - lengths[name], end) for name, end in zip(lengths, accumulate(lengths.values()))}
+
+
+def label(name: str, index: tuple[Any, ...]) -> str:
+    return f"{name}[{', '.join(map(str, index))}]" if index else name
+
+
+def describe(point: Point) -> str:
+    """A point as short text, for messages."""
+    shown = {"threshold": 12, "separator": ", ", "max_line_width": 10**6, "formatter": {"float": "{:.6g}".format}}
+    return ", ".join(f"{name}={np.array2string(np.asarray(value), **shown)}" for name, value in point.items())  # type: ignore[call-overload]
+
+
+def _start(name: str, item: Any) -> np.ndarray:
+    try:
+        return real_array(name, item)
+    except InputError:
+        raise InputError(
+            f"The space must give {name} a domain, such as ulam.real(3) or ulam.positive(), or a starting value, "
+            f"but gives {item!r}."
+        ) from None

@@ -1,0 +1,46 @@
+"""Share work that releases the GIL between the processor's cores."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
+from typing import TypeVar
+
+from ulam.core.errors import InputError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def thread_count() -> int:
+    """`ULAM_THREADS` if it is set, else the number of cores that this process may use."""
+    setting = os.environ.get("ULAM_THREADS")
+    if not setting:
+        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if not setting.isdecimal() or int(setting) < 1:
+        raise InputError(f"ULAM_THREADS must be a whole number of at least 1, but is {setting!r}. Correct or unset it.")
+    return int(setting)
+
+
+def shares(count: int) -> list[range]:
+    """Cut `range(count)` into one run of nearly equal length for each thread."""
+    threads = min(thread_count(), count)
+    return [range(count * k // threads, count * (k + 1) // threads) for k in range(threads)]
+
+
+def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """`[work(item) for item in items]`, with a thread for each item. The calling thread takes the first."""
+    others = [_pool().submit(work, item) for item in items[1:]]
+    try:
+        return [work(item) for item in items[:1]] + [future.result() for future in others]
+    finally:
+        wait(others)  # Native code may still be writing to arrays that the caller is about to free.
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="ulam")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)

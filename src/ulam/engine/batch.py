@@ -1,0 +1,77 @@
+"""One front for both back ends."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from ulam.core.errors import InputError
+from ulam.engine import graph, lanes, xla
+
+
+def requested_engine() -> str:
+    """The back end to try first: lanes, unless `ULAM_ENGINE` says otherwise."""
+    name = os.environ.get("ULAM_ENGINE") or "lanes"
+    if name not in ("lanes", "xla"):
+        raise InputError(f"ULAM_ENGINE must be 'lanes' or 'xla', but is {name!r}. Correct or unset it.")
+    return name
+
+
+class Batched:
+    """`function(shared, own)` compiled for batches: like `jit(vmap(function, (None, 0)))`, from and to NumPy.
+
+    `shared` and `own` are trees of arrays; the examples give their shapes and types, `own` with a leading batch axis
+    of any length. The function runs on lanes if it can, and else on XLA, with the cause in `reason`.
+
+    >>> scale = Batched(lambda factor, x: factor * x.sum(), 2.0, np.ones((1, 3)))
+    >>> scale(10.0, np.arange(6.0).reshape(2, 3)), scale.engine
+    (array([ 30., 120.]), 'lanes')
+    """
+
+    def __init__(
+        self,
+        function: Callable[[Any, Any], Any],
+        shared: Any,
+        own: Any,
+        *,
+        engine: str | None = None,
+        width: int = lanes.WIDTH,
+    ) -> None:
+        self.engine = engine or requested_engine()
+        self.reason = "" if self.engine == "lanes" else "it was asked for"
+        self._run: Callable[[list[Any], list[Any]], list[np.ndarray]]
+        one = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), own)
+        traced, self._result = graph.trace(function, shared, one)
+        if self.engine == "lanes":
+            try:
+                self._run = lanes.Runner(traced, len(jax.tree.leaves(shared)), width)
+            except lanes.Unsupported as cause:
+                self.engine, self.reason = "xla", str(cause)
+        if self.engine == "xla":
+            self._run = xla.Runner(function, jax.tree.structure((shared, own)))
+
+    def __call__(self, shared: Any, own: Any) -> Any:
+        return self._result.unflatten(self._run(jax.tree.leaves(shared), jax.tree.leaves(own)))
+
+
+def subroutine(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Mark `function(shared, *own)` to be compiled once and called, instead of being inlined wherever it is used.
+
+    `shared` must be the same for the whole batch.
+    """
+    jitted: dict[int, Any] = {}
+
+    def call(shared: Any, *own: Any) -> Any:
+        count = len(jax.tree.leaves(shared))
+        if count not in jitted:
+
+            def named(*arguments: Any) -> Any:
+                return function(*arguments)
+
+            named.__name__ = f"{graph.SUBROUTINE}{count}"
+            jitted[count] = jax.jit(named)
+        return jitted[count](shared, *own)
+
+    return call

@@ -1,0 +1,64 @@
+"""Lay a batch out in groups of lanes, and run the groups on threads."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from typing import Any
+
+import numpy as np
+
+from ulam.core.threads import in_parallel, shares
+from ulam.engine.graph import Graph
+from ulam.engine.lanes.code import stored_as
+from ulam.engine.lanes.memory import ALIGNMENT, as_stored
+from ulam.engine.lanes.native import Native
+from ulam.engine.lanes.program import Array
+
+# One AVX-512 register, two of AVX2 or four of NEON. Narrower processors gain from the independent instructions.
+WIDTH = 8
+
+
+class Runner:
+    def __init__(self, graph: Graph, shared: int, width: int) -> None:
+        self._native = Native(graph, shared, width)
+        self._width = width
+
+    def __call__(self, shared: list[Any], own: list[Any]) -> list[np.ndarray]:
+        native, width, count = self._native, self._width, len(own[0])
+        groups = -(-count // width)
+        buffers = [_checked(value, array.shape, array) for value, array in zip(shared, native.inputs)]
+        for value, array in zip(own, native.inputs[len(shared) :], strict=True):
+            value = _checked(value, (count, *array.shape), array)
+            if count % width:  # Spare lanes repeat the last element, so that they end their loops when it does.
+                value = np.concatenate([value, np.repeat(value[-1:], -count % width, axis=0)])
+            buffers.append(value.reshape(groups, width, math.prod(array.shape)).swapaxes(1, 2).copy())
+        results = [_aligned((groups, math.prod(a.shape), width), stored_as(a.dtype)) for a in native.outputs]
+        table = (ctypes.c_void_p * (len(buffers) + len(results)))(*map(_address, buffers + results))
+
+        def work(share: range) -> None:
+            scratch = _aligned((native.scratch_bytes,), np.dtype(np.uint8))
+            native.run(table, _address(scratch), share.start, share.stop)
+
+        in_parallel(work, shares(groups))
+        return [
+            result.swapaxes(1, 2).reshape(groups * width, *array.shape)[:count].astype(array.dtype, copy=False)
+            for result, array in zip(results, native.outputs)
+        ]
+
+
+def _checked(value: Any, shape: tuple[int, ...], array: Array) -> np.ndarray:
+    value = np.asarray(value, array.dtype, order="C")
+    if value.shape != shape:  # Native code would read past the end.
+        raise ValueError(f"The function was compiled for an argument of shape {shape}, but got {value.shape}.")
+    return as_stored(value)
+
+
+def _address(array: np.ndarray) -> int:
+    return array.__array_interface__["data"][0]
+
+
+def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    size = math.prod(shape) * dtype.itemsize
+    space = np.empty(size + ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, space, -_address(space) % ALIGNMENT)

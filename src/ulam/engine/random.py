@@ -1,0 +1,42 @@
+"""Counter-based random numbers for compiled code.
+
+A value depends on its key and its two counters alone, so threads, chunks and restarts cannot change it.
+"""
+
+from typing import Any
+
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.extend.random import threefry2x32_p
+
+
+def keys(rng: np.random.Generator, count: int) -> np.ndarray:
+    return rng.integers(2**32, size=(count, 2), dtype=np.uint32)
+
+
+def words(key: Array, major: Any, minor: Any) -> tuple[Array, Array]:
+    """Two random uint32 for each pair of counters."""
+    parts = key[0], key[1], jnp.asarray(major).astype(jnp.uint32), jnp.asarray(minor).astype(jnp.uint32)
+    return threefry2x32_p.bind(*jnp.broadcast_arrays(*parts))
+
+
+def coarse_uniform(word: Array) -> Array:
+    """In (0, 1), from a word's upper 31 bits: enough to accept or reject with."""
+    return ((word >> 1).astype(jnp.int32) + 0.5) * 2.0**-31
+
+
+def uniform(key: Array, major: Any, minor: Any) -> Array:
+    """In (0, 1), with 52 random bits."""
+    high, low = (word.astype(jnp.uint64) for word in words(key, major, minor))
+    one_to_two = lax.bitcast_convert_type((high << 20) | (low >> 12) | np.uint64(1023 << 52), jnp.float64)
+    return one_to_two - (1 - 2.0**-53)
+
+
+def normal(key: Array, major: Any, size: int) -> Array:
+    """Standard normals by Box and Muller's method. They use up the minor counters from 2³¹."""
+    pairs = np.uint32(2**31) + 2 * lax.iota(jnp.uint32, (size + 1) // 2)
+    radius = jnp.sqrt(-2 * jnp.log(uniform(key, major, pairs)))
+    angle = 2 * np.pi * uniform(key, major, pairs + 1)
+    return jnp.concatenate([radius * jnp.cos(angle), radius * jnp.sin(angle)])[:size]

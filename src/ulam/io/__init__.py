@@ -1,0 +1,1 @@
+"""Plain arrays to text and to other libraries' containers."""

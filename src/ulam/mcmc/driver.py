@@ -1,0 +1,181 @@
+"""Run any Markov chain method until its draws are good enough: chunks, the clock, the stopping rule, remedies."""
+
+from __future__ import annotations
+
+import copy
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ulam.core.errors import InputError, Problem
+from ulam.core.space import Space
+from ulam.mcmc import verdict
+from ulam.mcmc.kept import Kept
+from ulam.mcmc.sampler import Chunk, Sampler
+from ulam.stats.diagnostics import r_hat_limit
+from ulam.targets.density import Density
+
+MOST_NUMBERS = 1 << 27  # that a run keeps, parameters and statistics together: 1 GB
+_STATS = 8
+_DRAWS_PER_ESS = 1000  # The budget of a run is this many draws for each effective draw asked for.
+_FIRST_LOOK = 64
+_PATIENCE = 1000  # draws a chain, after which chains that are still far from the goal are tuned again
+_CHUNK_SECONDS = 1.0  # Native code cannot be interrupted, so this is how long Ctrl-C may have to wait.
+
+Report = Callable[[str, float, float], None]
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+def longest_run(numbers: int, chains: int) -> int:
+    """The most draws a chain that fit in memory, for points of so many numbers."""
+    return MOST_NUMBERS // ((numbers + _STATS) * chains)
+
+
+@dataclass
+class Driver:
+    """One run. `start` it, then call `fixed` or `until`; `resumed` gives a copy that can go on."""
+
+    sampler: Sampler
+    density: Density
+    thin: int
+    report: Report
+    deadline: float = math.inf
+    kept: Kept | None = None
+    discarded: int = 0  # transitions a chain before the first draw that was kept
+    _pace: float = field(default=math.inf, repr=False)  # seconds a transition
+    _made: int = field(default=0, repr=False)  # transitions since then
+    _timed_out: bool = field(default=False, repr=False)
+
+    def resumed(self, density: Density, report: Report, deadline: float) -> Driver:
+        other = copy.copy(self)
+        other.sampler, other.density = self.sampler.fork(density), density
+        other.report, other.deadline, other._timed_out = report, deadline, False
+        return other
+
+    def _chunks(self, count: int) -> Iterator[Chunk]:
+        """Make `count` transitions, in pieces short enough to stay responsive. The pieces never change the result."""
+        while count:
+            began = time.monotonic()
+            seconds = min(_CHUNK_SECONDS, max(0.0, self.deadline - began))
+            size = min(count, self.sampler.capacity, max(1, int(seconds / self._pace)))
+            chunk = self.sampler.advance(size)
+            self._pace = max(1e-9, (time.monotonic() - began) / size)
+            count -= size
+            yield chunk
+            if time.monotonic() > self.deadline:
+                self._timed_out = True
+                raise _OutOfTime
+
+    def _discard(self, count: int) -> Chunk:
+        chunks = []
+        for chunk in self._chunks(count):
+            chunks.append(chunk)
+            self.discarded += chunk.positions.shape[1]
+            self.report("Warming up", self.discarded, max(100, 1.25 * self.discarded))
+        window = Chunk.join(chunks)
+        verdict.check_bounded(self.density, window)
+        return window
+
+    def start(self, warmup: int | None) -> None:
+        with suppress(_OutOfTime):
+            self.sampler.warm_up(self._discard, warmup)
+        self.sampler.freeze()
+
+    def _keep(self, length: int, expected: float) -> Kept:
+        """Go on until each chain has `length` draws, or time is up. There is always at least one."""
+        parts = [self.kept] if self.kept else []
+        with suppress(_OutOfTime):
+            for chunk in self._chunks(length * self.thin - self._made):
+                verdict.check_bounded(self.density, chunk)
+                first = (-1 - self._made) % self.thin
+                self._made += chunk.positions.shape[1]
+                parts.append(Kept.of(self.density.space, chunk.take(slice(first, None, self.thin))))
+                self.report("Sampling", self._made, expected * self.thin)
+        if self._made < self.thin:
+            parts.append(Kept.of(self.density.space, chunk.take(slice(-1, None))))
+            self._made = self.thin
+        self.kept = Kept.join(parts)
+        return self.kept
+
+    def fixed(self, draws: int) -> tuple[Problem, ...]:
+        """Keep exactly `draws` a chain, and report the problems."""
+        kept = self._keep(draws, draws)
+        return self._judge(kept, verdict.of_fixed_run(kept), complete=kept.length == draws)
+
+    def until(self, ess: float, remedies: bool) -> tuple[Problem, ...]:
+        """Keep drawing until the goal is met or the budget is spent, and report the problems that remain."""
+        chains, numbers = self.sampler.chains, len(self.density.space.labels)
+        budget = min(longest_run(numbers, chains), max(4 * _PATIENCE, int(_DRAWS_PER_ESS * ess / chains / self.thin)))
+        limit = r_hat_limit(numbers, chains, ess)
+        first_look = min(budget, _even(max(_FIRST_LOOK, ess / chains / 4)))
+        kept = self.kept or self._keep(first_look, ess / chains)
+        while not self._timed_out:
+            factor = _shortfall(kept, ess, limit)
+            needed = kept.length * factor
+            slow = kept.length >= _PATIENCE and needed > max(budget / 10, 4 * kept.length)
+            if remedies and self._remedy(slow):
+                kept = self._keep(first_look, ess / chains)
+                continue
+            hopeless = needed > 10 * budget and kept.length >= max(4 * _PATIENCE, budget / 32)
+            if factor <= 1 or hopeless or kept.length >= budget:
+                break
+            # Overshooting a little costs less than another look. A long way off, the estimate is too rough to trust.
+            length = min(
+                budget, _even(kept.length * min(8.0 if kept.length < _PATIENCE / 2 else 4.0, 1.06 * factor + 0.04))
+            )
+            kept = self._keep(length, min(budget, max(length, needed)))
+        mixing = verdict.of_mixing(kept, ess, limit)
+        return self._judge(kept, mixing, complete=not mixing)
+
+    def _remedy(self, slow: bool) -> bool:
+        """Tune again if that may help. The draws so far are then part of the warm-up."""
+        before = self.sampler.fork(self.density), self.discarded
+        try:
+            if not self.sampler.remedy(self._discard, slow):
+                return False
+        except _OutOfTime:
+            self.sampler, self.discarded = before
+            return False
+        self.sampler.freeze()
+        self.kept, self.discarded, self._made = None, self.discarded + self._made, 0
+        return True
+
+    def _judge(self, kept: Kept, mixing: list[Problem], complete: bool) -> tuple[Problem, ...]:
+        if mixing:
+            verdict.check_normalisable(self.density, kept)
+        problems = [*mixing, *self.sampler.problems(slow=bool(mixing)), *verdict.of_density(self.density, kept)]
+        if self._timed_out and not complete:
+            message = (
+                f"The run reached max_seconds with {kept.length:,} draws a chain. Allow more time, or call extend()."
+            )
+            problems.insert(0, Problem("time", message))
+        return tuple(problems)
+
+
+def _shortfall(kept: Kept, ess: float, limit: float) -> float:
+    """By what factor the run must grow to meet its goal."""
+    bulk, tail, r_hat = kept.diagnostics
+    with np.errstate(all="ignore"):
+        factor = np.max([ess / bulk, ess / 2 / tail, (r_hat - 1) / (limit - 1) * (1 + 1e-6)])
+    return math.inf if np.isnan(factor) else float(factor)
+
+
+def _even(length: float) -> int:
+    return 2 * math.ceil(length / 2)
+
+
+def check_room(space: Space, chains: int, *, draws: int | None = None, ess: float = 0) -> None:
+    """Refuse a run whose draws could not be kept. No chain gives more than about four effective draws a draw."""
+    most = longest_run(len(space.labels), chains)
+    if (draws or max(4, ess / chains / 4)) > most:
+        raise InputError(
+            f"A run keeps at most 1 GB of draws, which is {most:,} for each of {chains:,} chains of this space. "
+            f"Ask for fewer chains or {'draws' if draws else 'a smaller ess'}, and use thin= if they mix slowly."
+        )

@@ -1,0 +1,67 @@
+"""The draws that a run has kept, in the user's coordinates."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ulam.core.domains import Circle
+from ulam.core.space import Space
+from ulam.mcmc.sampler import Chunk
+from ulam.stats import circular
+from ulam.stats.diagnostics import Diagnostics, diagnose
+
+
+@dataclass(frozen=True)
+class Kept:
+    space: Space
+    table: np.ndarray  # (label, chain, draw), with a row for each of `space.labels`
+    stats: dict[str, np.ndarray]
+
+    @staticmethod
+    def of(space: Space, chunk: Chunk) -> Kept:
+        point, log_jacobian = space.constrain(chunk.positions)
+        shape = chunk.positions.shape[:2]
+        table = np.empty((len(space.labels), *shape))
+        for name, rows in space.rows.items():
+            table[rows] = np.moveaxis(point[name].reshape(*shape, rows.stop - rows.start), 2, 0)
+        return Kept(space, table, chunk.stats | {"lp": chunk.stats["lp"] - log_jacobian})
+
+    @staticmethod
+    def join(parts: Sequence[Kept]) -> Kept:
+        stats = {name: np.concatenate([part.stats[name] for part in parts], axis=1) for name in parts[0].stats}
+        return Kept(parts[0].space, np.concatenate([part.table for part in parts], axis=2), stats)
+
+    @property
+    def length(self) -> int:
+        return self.table.shape[2]
+
+    def values(self, name: str) -> np.ndarray:
+        """A view `(chain, draw, *shape)` of one parameter."""
+        rows = np.moveaxis(self.table[self.space.rows[name]], 0, 2)
+        return rows.reshape(*rows.shape[:2], *self.space.domains[name].shape)
+
+    def point(self, chain: int, draw: int) -> dict[str, np.ndarray]:
+        return {name: self.values(name)[chain, draw] for name in self.space.domains}
+
+    @property
+    def is_angle(self) -> np.ndarray:
+        domains = self.space.domains.values()
+        return np.repeat([isinstance(d, Circle) for d in domains], [int(np.prod(d.shape)) for d in domains])
+
+    @cached_property
+    def unrolled(self) -> np.ndarray:
+        """The table, with the circle of each angle cut open opposite its mean."""
+        if not (angles := self.is_angle).any():
+            return self.table
+        table = self.table.copy()
+        mean, deviations = circular.about_mean(table[angles])
+        table[angles] = mean[:, None, None] + deviations
+        return table
+
+    @cached_property
+    def diagnostics(self) -> Diagnostics:
+        return diagnose(self.unrolled)

@@ -1,0 +1,125 @@
+"""Leapfrog steps, which halve themselves where the density bends too sharply for the step size.
+
+A step whose energy error is too large is taken again as 2, 4, 8, ... shorter ones. It counts only if the way back
+would choose the same number, so it stays reversible (after WALNUTS: Bou-Rabee, Carpenter, Kleppe and Liu, 2025).
+Chains then enter the neck of a funnel instead of diverging at its mouth.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ulam.engine import subroutine
+from ulam.mcmc.metric import Metric
+
+# A point where the density is not finite is taken for a wall, not an overshoot, if steps this much shorter reach it.
+_WALL_HALVINGS = 2
+
+
+class Outcome(IntEnum):
+    FINE = 0
+    IRREVERSIBLE = 1
+    DIVERGED = 2
+    WALL = 3  # an ordinary step led to zero density
+    UNDEFINED = 4  # an ordinary step led to NaN or +inf
+
+
+class Point(NamedTuple):
+    """The position is in free coordinates; momentum and force are whitened."""
+
+    position: Array
+    momentum: Array
+    force: Array
+    lp: Array
+    energy: Array
+
+
+class Dynamics(NamedTuple):
+    """What all chains share."""
+
+    data: Any
+    metric: Metric
+    tolerance: Any  # the largest change of energy within one step
+    halvings: Any  # the most that a step may take
+
+
+class Stride(NamedTuple):
+    end: Point
+    outcome: Array
+    halvings: Array
+    evaluations: Array
+
+
+Leapfrog = Callable[[Dynamics, Point, Array], tuple[Point, Array]]
+
+
+def leapfrog(value_and_gradient: Callable[[Any, Array], tuple[Array, Array]]) -> Leapfrog:
+    """One plain step. It also returns the squared length of its first kick."""
+
+    @subroutine
+    def advance(dynamics: Dynamics, start: Point, step: Array) -> tuple[Point, Array]:
+        kick = step / 2 * start.force
+        momentum = start.momentum + kick
+        position = start.position + step * dynamics.metric.velocity(momentum)
+        lp, gradient = value_and_gradient(dynamics.data, position)
+        force = dynamics.metric.force(gradient)
+        momentum = momentum + step / 2 * force
+        return Point(position, momentum, force, lp, momentum @ momentum / 2 - lp), kick @ kick
+
+    return advance
+
+
+def stride(advance: Leapfrog, dynamics: Dynamics, start: Point, step: Array) -> Stride:
+    """Move on by the time `step`, in as many leapfrog steps as it needs."""
+    end, _ = advance(dynamics, start, step)
+    plain = Stride(end, jnp.int64(Outcome.FINE), jnp.int64(0), jnp.int64(1))
+    smooth = abs(end.energy - start.energy) < dynamics.tolerance
+
+    def refined() -> Stride:
+        forward = _search(advance, dynamics, start, step, plain, 1, dynamics.halvings)
+        coarser = jnp.where(forward.outcome == Outcome.FINE, forward.halvings - 1, -1)
+        back = _search(advance, dynamics, forward.end, -step, forward, 0, coarser)
+        outcome = jnp.where(_settles(back), Outcome.IRREVERSIBLE, forward.outcome)
+        return forward._replace(outcome=outcome, evaluations=back.evaluations)
+
+    return lax.cond(smooth, lambda: plain, refined)
+
+
+def _settles(attempt: Stride) -> Array:
+    """Whether an attempt ends the search for the number of halvings."""
+    return (attempt.outcome == Outcome.FINE) | (
+        (attempt.outcome >= Outcome.WALL) & (attempt.halvings >= _WALL_HALVINGS)
+    )
+
+
+def _search(
+    advance: Leapfrog, dynamics: Dynamics, start: Point, step: Array, before: Stride, low: Any, high: Any
+) -> Stride:
+    """Try from `low` to `high` halvings, and return the first attempt that settles, or else the last."""
+    ordinary_kick = 4 * start.position.size + 100
+
+    def attempt(last: Stride) -> Stride:
+        halvings = last.halvings + 1
+        pieces = 1 << halvings
+
+        def piece(state: tuple) -> tuple:
+            point, _, taken, lowest, highest = state
+            point, kick = advance(dynamics, point, step / pieces)
+            lowest, highest = jnp.minimum(lowest, point.energy), jnp.maximum(highest, point.energy)
+            outcome = jnp.where(point.lp == -jnp.inf, Outcome.WALL, Outcome.UNDEFINED)
+            # After a violent kick, whatever is not finite is put down to overflow.
+            outcome = jnp.where(~jnp.isfinite(point.energy) & (kick < ordinary_kick), outcome, Outcome.DIVERGED)
+            outcome = jnp.where(highest - lowest < dynamics.tolerance, Outcome.FINE, outcome)
+            return point, outcome, taken + 1, lowest, highest
+
+        state = start, jnp.int64(Outcome.FINE), jnp.int64(0), start.energy, start.energy
+        end, outcome, taken, _, _ = lax.while_loop(lambda s: (s[1] == Outcome.FINE) & (s[2] < pieces), piece, state)
+        return Stride(end, outcome, halvings, last.evaluations + taken)
+
+    first = before._replace(outcome=jnp.int64(Outcome.DIVERGED), halvings=jnp.int64(low - 1))
+    return lax.while_loop(lambda last: ~_settles(last) & (last.halvings < high), attempt, first)

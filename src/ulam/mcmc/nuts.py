@@ -1,0 +1,260 @@
+"""The No-U-Turn Sampler (Hoffman and Gelman, 2014), with multinomial sampling (Betancourt, 2017), for one chain.
+
+It is a state machine that adds one point to the trajectory at each tick, so no lane waits for another's tree. The
+tree is a binary counter: while bit k of its size is set, `spans[k]` sums up a finished run of 2ᵏ points. A new point
+joins runs as a carry ripples through the bits, and each join is tested for a U-turn.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ulam.engine import random
+from ulam.mcmc.leapfrog import Dynamics, Leapfrog, Outcome, Point, stride
+from ulam.mcmc.methods import DEEPEST
+
+
+DIVERGENCE = 1000.0  # the rise in energy at which a trajectory is given up
+
+
+class Settings(NamedTuple):
+    """What all chains share in one call."""
+
+    dynamics: Dynamics
+    first: Any  # the number of the first transition
+    count: Any
+    max_depth: Any
+    target_accept: Any
+    learning_rate: Any  # of each chain's step size; zero whenever draws are kept
+
+
+class Chain(NamedTuple):
+    key: Any
+    position: Any
+    step: Any
+
+
+class Record(NamedTuple):
+    """What a transition reports beside its draw."""
+
+    lp: Any
+    energy: Any
+    acceptance_rate: Any
+    step_size: Any
+    size: Any  # points in the trajectory
+    n_steps: Any
+    outcome: Any
+    turned: Any
+
+
+class Span(NamedTuple):
+    """The momenta at the two ends of a run of points, in the order of building, and their sum over the run."""
+
+    first: Array
+    last: Array
+    total: Array
+
+
+class Draw(NamedTuple):
+    """A point without its momentum, from which the next trajectory can start."""
+
+    position: Array
+    force: Array
+    lp: Array
+    energy: Array
+
+    @staticmethod
+    def at(point: Point) -> Draw:
+        return Draw(point.position, point.force, point.lp, point.energy)
+
+
+class Tree(NamedTuple):
+    front: Point  # the end that is growing
+    back: Point
+    step: Array  # negative when growing backwards in time
+    size: Array
+    spans: Span
+    draw: Draw  # chosen from the finished doublings, which weigh `weight` together
+    weight: Array
+    candidate: Draw  # chosen from the doubling under way, which weighs `new_weight` so far
+    new_weight: Array
+    start_energy: Array
+    acceptance: Array
+    evaluations: Array
+    outcome: Array
+    turned: Array
+
+
+def _only_if(condition: Array, change: Callable[[], Any], otherwise: Any) -> Any:
+    return lax.cond(condition, change, lambda: otherwise)
+
+
+def _row(stack: Any, k: Array) -> Any:
+    return jax.tree.map(
+        lambda rows: lax.dynamic_index_in_dim(rows, k, keepdims=False, allow_negative_indices=False), stack
+    )
+
+
+def _with_row(stack: Any, k: Any, row: Any) -> Any:
+    return jax.tree.map(
+        lambda rows, x: lax.dynamic_update_index_in_dim(rows, x, k, 0, allow_negative_indices=False), stack, row
+    )
+
+
+def plant(tree: Tree, momentum: Array, step: Array) -> Tree:
+    """Start a trajectory at the last draw. The momentum is symmetric, so the first doubling may as well go forwards."""
+    position, force, lp, _ = tree.draw
+    root = Point(position, momentum, force, lp, momentum @ momentum / 2 - lp)
+    return tree._replace(
+        front=root,
+        back=root,
+        draw=Draw.at(root),
+        spans=_with_row(tree.spans, 0, Span(momentum, momentum, momentum)),
+        step=step,
+        size=jnp.int64(1),
+        weight=jnp.float64(1),
+        new_weight=jnp.float64(0),
+        start_energy=root.energy,
+        acceptance=jnp.float64(0),
+        evaluations=jnp.int64(0),
+    )
+
+
+def turns(left: Span, right: Span) -> Array:
+    """Whether two adjacent runs make a U-turn: together, or either with the nearest point of the other."""
+
+    def opposed(total: Array, one_end: Array, other_end: Array) -> Array:
+        return (total @ one_end <= 0) | (total @ other_end <= 0)
+
+    return (
+        opposed(left.total + right.total, left.first, right.last)
+        | opposed(left.total + right.first, left.first, right.first)
+        | opposed(left.last + right.total, left.last, right.last)
+    )
+
+
+def _carry(spans: Span, size: Array, momentum: Array, reverse: Array) -> tuple[Span, Array, Array]:
+    """Add a point to the counter. Returns the spans, whether a join turned, and whether that was the last join."""
+
+    def ripple(state: tuple) -> tuple:
+        level, spans, first, total, turned, whole, _ = state
+        joins = (size >> level) & 1 == 1
+
+        def join() -> tuple:
+            left = _row(spans, level)
+            return left.first, left.total + total, turns(left, Span(first, momentum, total))
+
+        def rest() -> Span:
+            ends = jnp.where(reverse, momentum, first), jnp.where(reverse, first, momentum)
+            return _with_row(spans, level, Span(*ends, total))
+
+        first, total, turned = _only_if(joins, join, (first, total, turned))
+        spans = _only_if(~joins, rest, spans)
+        return level + 1, spans, first, total, turned, size >> (level + 1) == 0, joins & ~turned
+
+    state = jnp.int64(0), spans, momentum, momentum, jnp.bool(False), jnp.bool(False), jnp.bool(True)
+    _, spans, _, _, turned, whole, _ = lax.while_loop(lambda state: state[-1], ripple, state)
+    return spans, turned, whole
+
+
+def takes(uniform: Array, weight: Array, against: Array) -> Array:
+    """True with probability min(1, weight / against)."""
+    return uniform * against < weight
+
+
+def grow(advance: Leapfrog, dynamics: Dynamics, tree: Tree, words: tuple[Array, Array]) -> Tree:
+    """Add one point to the trajectory."""
+    point, outcome, halvings, evaluations = stride(advance, dynamics, tree.front, tree.step)
+    fall = tree.start_energy - point.energy
+    outcome = jnp.where((outcome == Outcome.FINE) & (fall < -DIVERGENCE), Outcome.DIVERGED, outcome)
+    fine = outcome == Outcome.FINE
+    weight = jnp.where(fine, jnp.exp(jnp.minimum(fall, 600.0)), 0.0)
+
+    # Within a doubling, points are chosen in proportion to their weights.
+    new_weight = tree.new_weight + weight
+    chosen = takes(random.coarse_uniform(words[0]), weight, new_weight)
+    candidate = _only_if(chosen, lambda: Draw.at(point), tree.candidate)
+
+    complete = (tree.size + 1) & tree.size == 0
+    reverse = complete & fine & (words[1] & 1 == 1)
+    spans, turned, whole = _carry(tree.spans, tree.size, point.momentum, reverse)
+
+    # A finished doubling is favoured over the older points, unless it turned within itself.
+    accepted = complete & fine & (whole | ~turned) & takes(random.coarse_uniform(words[1]), new_weight, tree.weight)
+    draw = _only_if(accepted, lambda: candidate, tree.draw)
+    front, back = _only_if(reverse, lambda: (tree.back, point), (point, tree.back))
+    return Tree(
+        front=front,
+        back=back,
+        step=jnp.where(reverse, -tree.step, tree.step),
+        size=tree.size + 1,
+        spans=spans,
+        draw=draw,
+        weight=jnp.where(complete, tree.weight + new_weight, tree.weight),
+        candidate=candidate,
+        new_weight=jnp.where(complete, 0.0, new_weight),
+        start_energy=tree.start_energy,
+        # A step that had to be halved counts as refused, since this tunes the size of whole steps.
+        acceptance=tree.acceptance + jnp.where(halvings == 0, jnp.minimum(weight, 1.0), 0.0),
+        evaluations=tree.evaluations + evaluations,
+        outcome=outcome,
+        turned=turned,
+    )
+
+
+def run(advance: Leapfrog, capacity: int, settings: Settings, chain: Chain) -> tuple[Array, Array, Array, Array]:
+    """Make `settings.count` transitions.
+
+    Returns the positions `(capacity, size)` and the records `(capacity, fields)`, of which the first `count` rows are
+    filled; the step size to go on with; and the last position at which the density was undefined, or NaN.
+    """
+    dynamics, size = settings.dynamics, chain.position.size
+    zeros, zero = jnp.zeros(size), jnp.float64(0)
+
+    # Some lane starts a trajectory at almost every tick. Drawing all momenta first keeps the others from paying for it.
+    def draw_momentum(k: Array, momenta: Array) -> Array:
+        return _with_row(momenta, k, random.normal(chain.key, settings.first + k, size))
+
+    momenta = lax.fori_loop(0, settings.count, draw_momentum, jnp.zeros((capacity, size)))
+
+    def tick(state: tuple) -> tuple:
+        done, tree, positions, records, undefined_at = state
+        tree = grow(advance, dynamics, tree, random.words(chain.key, settings.first + done, tree.size))
+
+        def finish() -> tuple:
+            rate, step = tree.acceptance / (tree.size - 1), abs(tree.step)
+            record = Record(
+                tree.draw.lp, tree.draw.energy, rate, step, tree.size, tree.evaluations, tree.outcome, tree.turned
+            )
+            step = step * jnp.exp(settings.learning_rate * (rate - settings.target_accept))
+            return (
+                done + 1,
+                plant(tree, _row(momenta, done + 1), step),
+                _with_row(positions, done, tree.draw.position),
+                _with_row(records, done, jnp.array(record, float)),
+                _only_if(tree.outcome == Outcome.UNDEFINED, lambda: tree.front.position, undefined_at),
+            )
+
+        ended = tree.turned | (tree.outcome != Outcome.FINE) | (tree.size >> settings.max_depth > 0)
+        return _only_if(ended, finish, (done, tree, positions, records, undefined_at))
+
+    # A step of length zero evaluates the start with the very code that carries on a chain, so chunks leave no trace.
+    start, _ = advance(dynamics, Point(chain.position, zeros, zeros, zero, zero), zero)
+    draw = Draw.at(start)
+    stacks = Span(*[jnp.zeros((DEEPEST + 1, size))] * 3)
+    count = jnp.int64(0)
+    seed = Tree(start, start, zero, count, stacks, draw, zero, draw, zero, zero, zero, count, count, jnp.bool(False))
+    state = (
+        count,
+        plant(seed, momenta[0], chain.step),
+        jnp.zeros((capacity, size)),
+        jnp.zeros((capacity, len(Record._fields))),
+        jnp.full(size, jnp.nan),
+    )
+    _, tree, positions, records, undefined_at = lax.while_loop(lambda state: state[0] < settings.count, tick, state)
+    return positions, records, tree.step, undefined_at

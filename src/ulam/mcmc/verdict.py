@@ -1,0 +1,96 @@
+"""What is wrong with a run, whatever its method."""
+
+from __future__ import annotations
+
+from typing import NoReturn
+
+import numpy as np
+
+from ulam.core.errors import InputError, Problem
+from ulam.mcmc.kept import Kept
+from ulam.mcmc.sampler import Chunk
+from ulam.stats.diagnostics import chance_r_hat
+from ulam.targets.density import Density
+
+_ENOUGH_ESS = 200  # With fewer effective draws, error bars and the diagnostics themselves are unreliable.
+_FAR = 1e150  # Beyond this, squares overflow.
+
+
+def of_fixed_run(kept: Kept) -> list[Problem]:
+    """A run of a given length has no goal, so only a clear failure is a problem."""
+    numbers, chains, _ = kept.table.shape
+    ess = max(_ENOUGH_ESS, np.fmin.reduce(kept.diagnostics.ess_bulk, initial=np.inf))
+    return of_mixing(kept, _ENOUGH_ESS, chance_r_hat(numbers, chains, ess))
+
+
+def of_mixing(kept: Kept, ess: float, limit: float) -> list[Problem]:
+    bulk, tail, r_hat = kept.diagnostics
+    labels, problems = kept.space.labels, []
+
+    def names(bad: np.ndarray, badness: np.ndarray) -> str:
+        worst = sorted(np.flatnonzero(bad), key=lambda k: -badness[k])
+        return ", ".join(labels[k] for k in worst[:3]) + f" and {len(worst) - 3} more" * (len(worst) > 3)
+
+    if kept.length < 4:
+        return [Problem("low_ess", f"With {kept.length} draws a chain nothing can be checked. Draw at least 100.")]
+    if (still := np.isnan(bulk)).any():
+        message = (
+            f"{names(still, still * 1.0)} never moved. Check that the density is smooth and finite around the start, "
+            "and wider than the spacing of floats there."
+        )
+        problems.append(Problem("never_moved", message))
+    if (apart := r_hat >= limit).any():
+        advice = "Run longer"
+        if np.nanmax(r_hat) > 1.2 and kept.length >= 200:
+            advice = (
+                "The density may have separate modes: plot each chain, and restrict the space or use init= to pick one"
+            )
+        message = f"The chains have not mixed in {names(apart, r_hat)}: R-hat is {np.nanmax(r_hat):.3f}, not under {limit:.3g}. {advice}."
+        problems.append(Problem("not_mixed", message))
+    if (few := (bulk < ess) | (tail < ess / 2)).any():
+        shortfall = np.fmax(1 / bulk, 0.5 / tail)
+        worst = np.nanargmax(shortfall)
+        message = (
+            f"There are too few effective draws of {names(few, shortfall)}: {bulk[worst]:.0f} in the bulk and "
+            f"{tail[worst]:.0f} in the tails, where {ess:.0f} and {ess / 2:.0f} are needed. Run longer, or choose "
+            "parameters that depend less on each other."
+        )
+        problems.append(Problem("low_ess", message))
+    return problems
+
+
+def of_density(density: Density, kept: Kept) -> list[Problem]:
+    """Check kept draws against the user's own function, and against the limits of floats."""
+    lp, problems = kept.stats["lp"], []
+    # The highest draw is where a wrong formula would have drawn the chains.
+    for chain, draw in (np.unravel_index(lp.argmax(), lp.shape), (-1, -1)):
+        if problem := density.disagreement(kept.point(chain, draw), lp[chain, draw]):
+            problems.append(problem)
+            break
+    for name, domain in kept.space.domains.items():
+        rows = kept.table[kept.space.rows[name]]
+        if domain.touches_edge(rows.min(axis=(1, 2)), rows.max(axis=(1, 2))):
+            message = (
+                f"Draws of {name} reach the edge of {domain}, as near as floats can tell, so any mass beyond is lost. "
+                "If the density can be normalised there, sample the logarithm of the distance from the edge instead."
+            )
+            problems.append(Problem("edge", message))
+    return problems
+
+
+def check_bounded(density: Density, chunk: Chunk) -> None:
+    """Raise if the chains have run off to infinity."""
+    last = chunk.positions[:, -1]
+    if abs(last).max() > _FAR:
+        _refuse(density, density.space.free_label(int(abs(last).max(axis=0).argmax())))
+
+
+def check_normalisable(density: Density, kept: Kept) -> None:
+    pass
+
+
+def _refuse(density: Density, parameter: str) -> NoReturn:
+    raise InputError(
+        f"{density.user.name} must fall away in every direction, but the chains ran off without bound in {parameter}: "
+        "the density is not normalisable. Give that parameter a prior or bounds, and check the sign of the log density."
+    )

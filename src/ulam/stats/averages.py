@@ -1,0 +1,37 @@
+"""Means over Markov chains, with the reasons to doubt their error bars."""
+
+from typing import Any
+
+import numpy as np
+
+from ulam.core.errors import Problem
+from ulam.core.space import label
+from ulam.stats.diagnostics import mean_error
+from ulam.stats.tails import pareto_shape
+
+_HEAVIEST = 0.7  # Beyond this Pareto shape, no practical number of draws gives a reliable mean.
+_FEWEST_EVENTS = 10
+
+
+def average(values: np.ndarray) -> tuple[Any, Any, list[Problem]]:
+    """The mean of values `(chain, draw, *shape)` of a function g, its error, and any problems."""
+    shape, total = values.shape[2:], values.shape[0] * values.shape[1]
+    table = np.ascontiguousarray(np.moveaxis(values.reshape(*values.shape[:2], -1), 2, 0))
+    mean, sd, error = mean_error(table)
+    found: dict[str, str] = {}
+    for k, row in enumerate(table):
+        name = label("g", np.unravel_index(k, shape) if shape else ())
+        usual = np.partition(row.ravel(), total // 2)[total // 2]
+        events = np.count_nonzero(row != usual)
+        # A function that is constant has an exact mean. One that is always 0 or 1 is a rare event that never came.
+        if events < _FEWEST_EVENTS and (events or usual in (0, 1)):
+            error[k] = error[k] if events else 1 / total
+            message = f"{name} differs from {usual:g} in only {events} of {total:,} draws, too few for an error bar."
+            found.setdefault("rare_event", f"{message} Unless it is constant, call extend() with a larger ess.")
+        elif sd[k] and (weight := pareto_shape(abs(row - usual))) > _HEAVIEST and abs(row - mean[k]).max() > 10 * sd[k]:
+            message = f"{name} has a heavy tail (Pareto k = {weight:.2f}): its mean may not exist, and its error is too small."
+            found.setdefault("heavy_tail", f"{message} Use a quantile, or a bounded function.")
+        elif not sd[k]:
+            error[k] = 0
+    mean, error = (x.reshape(shape) if shape else float(x[0]) for x in (mean, error))
+    return mean, error, [Problem(*item) for item in found.items()]

@@ -1,0 +1,1 @@
+"""Turn the user's function and space into something that the algorithms can run."""

@@ -1,0 +1,77 @@
+"""The user's function, with the way in which it takes a point."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+
+from ulam.core.errors import InputError
+from ulam.core.space import Point, Space, describe
+
+
+@dataclass(frozen=True)
+class UserFunction:
+    name: str  # what messages call it
+    function: Callable[..., Any]
+    space: Space
+    args: Any = ()
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not callable(self.function):
+            raise InputError(f"{self.name} must be a function, but is {self.function!r}.")
+        if not isinstance(self.args, tuple | list):
+            raise InputError(f"args must be a tuple, but is a {type(self.args).__name__}. For one, write args=(data,).")
+        if not isinstance(self.kwargs, Mapping):
+            raise InputError(f"kwargs must be a dict, but is a {type(self.kwargs).__name__}.")
+        if self.space.by_keyword and (twice := [name for name in self.kwargs if name in self.space.domains]):
+            raise InputError(f"{twice} are named in both the space and kwargs. Keep each in one of them.")
+        self._check_names()
+
+    def _signature(self) -> inspect.Signature | None:
+        try:
+            return inspect.signature(self.function)
+        except ValueError:  # Some compiled functions have none.
+            return None
+
+    def _check_names(self) -> None:
+        if (signature := self._signature()) is None:
+            return
+        try:
+            self.apply(signature.bind, dict.fromkeys(self.space.domains))
+        except TypeError as mismatch:
+            given = (
+                f"the keywords {', '.join(self.space.domains)}" if self.space.by_keyword else "one positional argument"
+            )
+            extra = [f"{len(self.args)} from args"] * bool(self.args) + [f"{name} from kwargs" for name in self.kwargs]
+            raise InputError(
+                f"{self.name} takes ({', '.join(signature.parameters)}), but the space passes it "
+                f"{' and '.join([given, *extra])}: {mismatch}. Make the space a dict with the function's names."
+            ) from None
+
+    def apply(self, function: Callable[..., Any], point: Point) -> Any:
+        """Call `function`, which is this one or stands in for it, at a point."""
+        if not self.space.by_keyword:
+            return function(point["x"], *self.args, **self.kwargs)
+        # `args` fill the places that the space leaves, so f(mu, tau, data) and f(data, mu, tau) both work.
+        keywords, leading, rest = {**point, **self.kwargs}, [], list(self.args)
+        signature = self._signature() if rest else None
+        for name, parameter in signature.parameters.items() if signature else ():
+            if not rest or parameter.kind > parameter.POSITIONAL_OR_KEYWORD:
+                break
+            leading.append(keywords.pop(name) if name in keywords else rest.pop(0))
+        return function(*leading, *rest, **keywords)
+
+    def __call__(self, point: Point, array: Callable[[Any], Any] = np.array) -> Any:
+        """Call the function on real numbers. It gets its own copy of them."""
+        try:
+            with jax.enable_x64(True), np.errstate(all="ignore"):
+                return self.apply(self.function, {name: array(value)[()] for name, value in point.items()})
+        except Exception as error:
+            error.add_note(f"ulam called {self.name} at {describe(point)}")
+            raise
