@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import weakref
 from collections.abc import Sequence
 from functools import cache, partial
 from threading import Lock
@@ -39,9 +40,17 @@ class Native:
         self.inputs, self.outputs, self.scratch_bytes = program.inputs, program.outputs, module.scratch_bytes
         self._keep_alive = module.keep_alive
         with _llvm_lock:
-            self._engine = _compile(module.text)
-            self.group_address = self._engine.get_function_address("group")
-            self.run = _RUN(self._engine.get_function_address("run"))
+            context = llvm.create_context()
+            engine = _compile(module.text, context)
+            self.group_address = engine.get_function_address("group")
+            self.run = _RUN(engine.get_function_address("run"))
+        weakref.finalize(self, _dispose, engine, context).atexit = False
+
+
+def _dispose(engine: Any, context: Any) -> None:
+    """The engine must go before its context. The garbage collector would free them in any order."""
+    engine.close()
+    context.close()
 
 
 @cache
@@ -51,10 +60,10 @@ def _host() -> tuple[Any, str, str]:
     return llvm.Target.from_default_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
 
 
-def _compile(text: str) -> Any:
+def _compile(text: str, context: Any) -> Any:
     target, cpu, features = _host()
     machine = target.create_target_machine(cpu=cpu, features=features, opt=1, jit=True)
-    module = llvm.parse_assembly(text, llvm.create_context())
+    module = llvm.parse_assembly(text, context)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     # Fusion and common subexpressions are done already. LLVM's standard pipelines would double the time to compile.

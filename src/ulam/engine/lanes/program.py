@@ -47,7 +47,7 @@ class Index(NamedTuple):
 
 
 def along(term: int | View, start: int = 0, step: int = 1) -> Index:
-    return Index(start, ((term, step),))
+    return Index(start, ((term if isinstance(term, View) else int(term), step),))
 
 
 class View(NamedTuple):

@@ -110,7 +110,7 @@ def _iota(b: Builder, out: Variable, *, dimension: int, **_: Any) -> View:
     return b.iota(out.shape, dimension, out.dtype)
 
 
-@rule("empty")
+@rule("empty", "empty2")
 def _empty(b: Builder, out: Variable, **_: Any) -> View:
     return constant(0, out.dtype).spread(out.shape)
 
