@@ -112,8 +112,7 @@ class Interval(Domain):
 
 
 def _within_rounding(values: np.ndarray, edge: Any) -> bool:
-    edge = np.clip(edge, -1e300, 1e300)
-    return bool(((abs(values - edge) <= 4 * abs(np.spacing(edge)) + 1e-300) | (abs(values) > 1e300)).any())
+    return bool((abs(values - edge) <= 4 * abs(np.spacing(np.nan_to_num(edge, posinf=0, neginf=0))) + 1e-300).any())
 
 
 def _compact(array: np.ndarray) -> Any:

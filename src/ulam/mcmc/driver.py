@@ -16,14 +16,14 @@ from ulam.core.space import Space
 from ulam.mcmc import verdict
 from ulam.mcmc.kept import Kept
 from ulam.mcmc.sampler import Chunk, Sampler
-from ulam.stats.diagnostics import r_hat_limit
+from ulam.stats.diagnostics import Diagnostics, diagnose, r_hat_limit
 from ulam.targets.density import Density
 
 MOST_NUMBERS = 1 << 27  # that a run keeps, parameters and statistics together: 1 GB
 _STATS = 8
 _DRAWS_PER_ESS = 1000  # The budget of a run is this many draws for each effective draw asked for.
 _FIRST_LOOK = 64
-_PATIENCE = 1000  # draws a chain, after which chains that are still far from the goal are tuned again
+_LEAST_BUDGET = 4000  # draws a chain, before which no run is given up
 _CHUNK_SECONDS = 1.0  # Native code cannot be interrupted, so this is how long Ctrl-C may have to wait.
 
 Report = Callable[[str, float, float], None]
@@ -51,6 +51,7 @@ class Driver:
     discarded: int = 0  # transitions a chain before the first draw that was kept
     _pace: float = field(default=math.inf, repr=False)  # seconds a transition
     _made: int = field(default=0, repr=False)  # transitions since then
+    _reach: float = field(default=10.0, repr=False)  # how far out the density was last seen to fall
     _timed_out: bool = field(default=False, repr=False)
 
     def resumed(self, density: Density, report: Report, deadline: float) -> Driver:
@@ -68,10 +69,17 @@ class Driver:
             chunk = self.sampler.advance(size)
             self._pace = max(1e-9, (time.monotonic() - began) / size)
             count -= size
+            self._watch_for_escape(chunk.positions[:, -1])
             yield chunk
             if time.monotonic() > self.deadline:
                 self._timed_out = True
                 raise _OutOfTime
+
+    def _watch_for_escape(self, positions: np.ndarray) -> None:
+        reaches = abs(positions).max(axis=1)
+        if reaches.max() > 10 * self._reach:
+            self._reach = reaches.max()
+            verdict.check_normalisable(self.density, positions[reaches.argmax()])
 
     def _discard(self, count: int) -> Chunk:
         chunks = []
@@ -79,9 +87,7 @@ class Driver:
             chunks.append(chunk)
             self.discarded += chunk.positions.shape[1]
             self.report("Warming up", self.discarded, max(100, 1.25 * self.discarded))
-        window = Chunk.join(chunks)
-        verdict.check_bounded(self.density, window)
-        return window
+        return Chunk.join(chunks)
 
     def start(self, warmup: int | None) -> None:
         with suppress(_OutOfTime):
@@ -93,7 +99,6 @@ class Driver:
         parts = [self.kept] if self.kept else []
         with suppress(_OutOfTime):
             for chunk in self._chunks(length * self.thin - self._made):
-                verdict.check_bounded(self.density, chunk)
                 first = (-1 - self._made) % self.thin
                 self._made += chunk.positions.shape[1]
                 parts.append(Kept.of(self.density.space, chunk.take(slice(first, None, self.thin))))
@@ -112,33 +117,37 @@ class Driver:
     def until(self, ess: float, remedies: bool) -> tuple[Problem, ...]:
         """Keep drawing until the goal is met or the budget is spent, and report the problems that remain."""
         chains, numbers = self.sampler.chains, len(self.density.space.labels)
-        budget = min(longest_run(numbers, chains), max(4 * _PATIENCE, int(_DRAWS_PER_ESS * ess / chains / self.thin)))
+        budget = min(longest_run(numbers, chains), max(_LEAST_BUDGET, int(_DRAWS_PER_ESS * ess / chains / self.thin)))
         limit = r_hat_limit(numbers, chains, ess)
         first_look = min(budget, _even(max(_FIRST_LOOK, ess / chains / 4)))
         kept = self.kept or self._keep(first_look, ess / chains)
+        slowest = np.empty(0, int)
         while not self._timed_out:
-            factor = _shortfall(kept, ess, limit)
+            # Among many quantities, a look at the few slowest is enough to tell that the run must go on.
+            factor = _shortfalls(diagnose(kept.unrolled[slowest]), ess, limit).max() if len(slowest) else 0.0
+            if factor <= 1:
+                factors = _shortfalls(kept.diagnostics, ess, limit)
+                factor, slowest = factors.max(), np.argsort(-factors)[: numbers // 16]
             needed = kept.length * factor
-            slow = kept.length >= _PATIENCE and needed > max(budget / 10, 4 * kept.length)
-            if remedies and self._remedy(slow):
+            # Tuning again is worth a small share of a run that promises to be long, or to miss its goal.
+            is_slow = min(needed, budget) * self.thin > 20 * (self.discarded + self._made)
+            if remedies and self._remedy(int(min(500, needed * self.thin / 30)) if is_slow else 0):
                 kept = self._keep(first_look, ess / chains)
                 continue
-            hopeless = needed > 10 * budget and kept.length >= max(4 * _PATIENCE, budget / 32)
+            hopeless = needed > 1.5 * budget and kept.length >= max(_LEAST_BUDGET, budget / 32)
             if factor <= 1 or hopeless or kept.length >= budget:
                 break
             # Overshooting a little costs less than another look. A long way off, the estimate is too rough to trust.
-            length = min(
-                budget, _even(kept.length * min(8.0 if kept.length < _PATIENCE / 2 else 4.0, 1.06 * factor + 0.04))
-            )
+            length = min(budget, _even(kept.length * min(8.0, 1.06 * factor + 0.04)))
             kept = self._keep(length, min(budget, max(length, needed)))
         mixing = verdict.of_mixing(kept, ess, limit)
         return self._judge(kept, mixing, complete=not mixing)
 
-    def _remedy(self, slow: bool) -> bool:
+    def _remedy(self, effort: int) -> bool:
         """Tune again if that may help. The draws so far are then part of the warm-up."""
         before = self.sampler.fork(self.density), self.discarded
         try:
-            if not self.sampler.remedy(self._discard, slow):
+            if not self.sampler.remedy(self._discard, effort):
                 return False
         except _OutOfTime:
             self.sampler, self.discarded = before
@@ -148,8 +157,6 @@ class Driver:
         return True
 
     def _judge(self, kept: Kept, mixing: list[Problem], complete: bool) -> tuple[Problem, ...]:
-        if mixing:
-            verdict.check_normalisable(self.density, kept)
         problems = [*mixing, *self.sampler.problems(slow=bool(mixing)), *verdict.of_density(self.density, kept)]
         if self._timed_out and not complete:
             message = (
@@ -159,12 +166,11 @@ class Driver:
         return tuple(problems)
 
 
-def _shortfall(kept: Kept, ess: float, limit: float) -> float:
-    """By what factor the run must grow to meet its goal."""
-    bulk, tail, r_hat = kept.diagnostics
-    with np.errstate(all="ignore"):
-        factor = np.max([ess / bulk, ess / 2 / tail, (r_hat - 1) / (limit - 1) * (1 + 1e-6)])
-    return math.inf if np.isnan(factor) else float(factor)
+def _shortfalls(diagnostics: Diagnostics, ess: float, limit: float) -> np.ndarray:
+    """By what factor the run must grow for each quantity to meet its goal."""
+    bulk, tail, r_hat = diagnostics
+    factors = np.max([ess / bulk, ess / 2 / tail, (r_hat - 1) / (limit - 1) * (1 + 1e-6)], axis=0)
+    return np.where(np.isnan(factors), np.inf, factors)
 
 
 def _even(length: float) -> int:

@@ -20,7 +20,8 @@ from ulam.targets.density import Density
 
 _TOLERANCE = 4.0  # A step that changes the energy by more than this would hardly ever be accepted, so it is halved.
 _HALVINGS = 10
-_REMEDIES = 2
+_REMEDIES = 2  # of each kind
+_STINTS = 2 ** np.arange(7)
 
 
 class Trouble(NamedTuple):
@@ -48,7 +49,8 @@ class Hamiltonian:
         self.tuning = warmup.Tuning(self.method.target_accept, self.method.max_depth)
         self.trouble = Trouble()
         self._keys = random.keys(self.rng, self.chains)
-        self._transitions = self._remedies = 0
+        self._transitions = self._shortenings = self._retunings = 0
+        self._stint = 4
         self._kernel = self.density.model.compiled("nuts", self._compile)
         self.engine, self.engine_reason = self._kernel.engine, self._kernel.reason
 
@@ -60,7 +62,7 @@ class Hamiltonian:
         tuning = self.tuning
         limits = (_TOLERANCE, _HALVINGS) if tuning.halves else (np.inf, 0)
         dynamics = Dynamics(self.density.data, self.metric, np.float64(limits[0]), np.int64(limits[1]))
-        counts = map(np.int64, (self._transitions, count, tuning.max_depth))
+        counts = map(np.int64, (self._transitions, count, tuning.max_depth, self._stint))
         rates = map(np.float64, (tuning.target_accept, tuning.learning_rate))
         return nuts.Settings(dynamics, *counts, *rates), nuts.Chain(self._keys, self.position, self.step)
 
@@ -69,6 +71,7 @@ class Hamiltonian:
         positions, record = positions[:, :count], nuts.Record(*np.moveaxis(records[:, :count], 2, 0).copy())
         self.position = positions[:, -1].copy()
         self._transitions += count
+        self._stint = self._best_stint(record.size)
         self.density.evaluations += int(record.n_steps.sum())
         stats = {name: getattr(record, name) for name in ("lp", "energy", "acceptance_rate", "step_size")} | {
             "tree_depth": np.frexp(record.size - 1)[1].astype(int),
@@ -78,6 +81,16 @@ class Hamiltonian:
         }
         self._tally(positions, stats, undefined_at[~np.isnan(undefined_at).any(axis=1)])
         return Chunk(positions, stats)
+
+    def _best_stint(self, sizes: np.ndarray) -> int:
+        """The longest stint in which lanes lose less by idling than they save by keeping in step.
+
+        They save about half the cost of the tree, which grows with the dimension as the gradient's does with the data.
+        """
+        tree, gradient = self.position.shape[1] + 5, sum(array.size for array in self.density.data) / 20
+        recent = sizes[:, -8:].reshape(-1, 1)
+        ticks = (np.ceil(recent / _STINTS) * _STINTS - 1).sum(axis=0)
+        return int(_STINTS[ticks <= ticks[0] * (1 + 0.6 * tree / (tree + gradient))][-1])
 
     def _tally(self, positions: np.ndarray, stats: dict[str, np.ndarray], undefined_at: np.ndarray) -> None:
         old, diverging = self.trouble, stats["diverging"]
@@ -96,13 +109,15 @@ class Hamiltonian:
         self.tuning = warmup.Tuning(self.tuning.target_accept, self.method.max_depth)
         self.trouble = Trouble()
 
-    def remedy(self, run: Run, slow: bool) -> bool:
-        if self._remedies == _REMEDIES or not (slow or self.trouble.divergent):
-            return False
-        self._remedies += 1
-        if self.trouble.divergent:
+    def remedy(self, run: Run, effort: int) -> bool:
+        if self.trouble.divergent and self._shortenings < _REMEDIES:
+            self._shortenings += 1
             self.tuning = self.tuning._replace(target_accept=1 - (1 - self.tuning.target_accept) / 4)
-        warmup.tune_again(self, run, 200 * self._remedies if slow else 50)
+        elif effort and self._retunings < _REMEDIES:
+            self._retunings += 1
+        else:
+            return False
+        warmup.tune_again(self, run, max(50, effort))
         return True
 
     def problems(self, slow: bool) -> list[Problem]:

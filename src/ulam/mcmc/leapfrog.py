@@ -25,7 +25,7 @@ class Outcome(IntEnum):
     FINE = 0
     IRREVERSIBLE = 1
     DIVERGED = 2
-    WALL = 3  # an ordinary step led to zero density
+    WALL = 3  # an ordinary step led to zero density, or next to zero
     UNDEFINED = 4  # an ordinary step led to NaN or +inf
 
 
@@ -55,30 +55,46 @@ class Stride(NamedTuple):
     evaluations: Array
 
 
-Leapfrog = Callable[[Dynamics, Point, Array], tuple[Point, Array]]
+class Step(NamedTuple):
+    end: Point
+    kicks: tuple[Array, Array]  # the squared lengths of the kicks at its start and its end
+
+
+Leapfrog = Callable[[Dynamics, Point, Array], Step]
 
 
 def leapfrog(value_and_gradient: Callable[[Any, Array], tuple[Array, Array]]) -> Leapfrog:
-    """One plain step. It also returns the squared length of its first kick."""
+    """One plain step."""
 
     @subroutine
-    def advance(dynamics: Dynamics, start: Point, step: Array) -> tuple[Point, Array]:
-        kick = step / 2 * start.force
-        momentum = start.momentum + kick
+    def advance(dynamics: Dynamics, start: Point, step: Array) -> Step:
+        first_kick = step / 2 * start.force
+        momentum = start.momentum + first_kick
         position = start.position + step * dynamics.metric.velocity(momentum)
         lp, gradient = value_and_gradient(dynamics.data, position)
         force = dynamics.metric.force(gradient)
-        momentum = momentum + step / 2 * force
-        return Point(position, momentum, force, lp, momentum @ momentum / 2 - lp), kick @ kick
+        last_kick = step / 2 * force
+        momentum = momentum + last_kick
+        end = Point(position, momentum, force, lp, momentum @ momentum / 2 - lp)
+        return Step(end, (first_kick @ first_kick, last_kick @ last_kick))
 
     return advance
 
 
+def _is_smooth(start: Point, step: Step, tolerance: Array) -> Array:
+    """Whether a step is short enough. It is the same test in both directions.
+
+    In a quadratic well, the energy error is half the change in the squared kick. An error without such a change is a
+    jump in the density, which no shorter step would cure.
+    """
+    error, (before, after) = abs(step.end.energy - start.energy), step.kicks
+    return (error < tolerance) | ((error < jnp.inf) & (abs(after - before) < tolerance / 4))
+
+
 def stride(advance: Leapfrog, dynamics: Dynamics, start: Point, step: Array) -> Stride:
     """Move on by the time `step`, in as many leapfrog steps as it needs."""
-    end, _ = advance(dynamics, start, step)
-    plain = Stride(end, jnp.int64(Outcome.FINE), jnp.int64(0), jnp.int64(1))
-    smooth = abs(end.energy - start.energy) < dynamics.tolerance
+    whole = advance(dynamics, start, step)
+    plain = Stride(whole.end, jnp.int64(Outcome.FINE), jnp.int64(0), jnp.int64(1))
 
     def refined() -> Stride:
         forward = _search(advance, dynamics, start, step, plain, 1, dynamics.halvings)
@@ -87,7 +103,7 @@ def stride(advance: Leapfrog, dynamics: Dynamics, start: Point, step: Array) -> 
         outcome = jnp.where(_settles(back), Outcome.IRREVERSIBLE, forward.outcome)
         return forward._replace(outcome=outcome, evaluations=back.evaluations)
 
-    return lax.cond(smooth, lambda: plain, refined)
+    return lax.cond(_is_smooth(start, whole, dynamics.tolerance), lambda: plain, refined)
 
 
 def _settles(attempt: Stride) -> Array:
@@ -108,17 +124,16 @@ def _search(
         pieces = 1 << halvings
 
         def piece(state: tuple) -> tuple:
-            point, _, taken, lowest, highest = state
-            point, kick = advance(dynamics, point, step / pieces)
-            lowest, highest = jnp.minimum(lowest, point.energy), jnp.maximum(highest, point.energy)
-            outcome = jnp.where(point.lp == -jnp.inf, Outcome.WALL, Outcome.UNDEFINED)
+            point, _, taken = state
+            moved = advance(dynamics, point, step / pieces)
+            outcome = jnp.where(moved.end.lp == -jnp.inf, Outcome.WALL, Outcome.UNDEFINED)
             # After a violent kick, whatever is not finite is put down to overflow.
-            outcome = jnp.where(~jnp.isfinite(point.energy) & (kick < ordinary_kick), outcome, Outcome.DIVERGED)
-            outcome = jnp.where(highest - lowest < dynamics.tolerance, Outcome.FINE, outcome)
-            return point, outcome, taken + 1, lowest, highest
+            is_ordinary = ~jnp.isfinite(moved.end.energy) & (moved.kicks[0] < ordinary_kick)
+            outcome = jnp.where(is_ordinary, outcome, Outcome.DIVERGED)
+            return moved.end, jnp.where(_is_smooth(point, moved, dynamics.tolerance), Outcome.FINE, outcome), taken + 1
 
-        state = start, jnp.int64(Outcome.FINE), jnp.int64(0), start.energy, start.energy
-        end, outcome, taken, _, _ = lax.while_loop(lambda s: (s[1] == Outcome.FINE) & (s[2] < pieces), piece, state)
+        state = start, jnp.int64(Outcome.FINE), jnp.int64(0)
+        end, outcome, taken = lax.while_loop(lambda s: (s[1] == Outcome.FINE) & (s[2] < pieces), piece, state)
         return Stride(end, outcome, halvings, last.evaluations + taken)
 
     first = before._replace(outcome=jnp.int64(Outcome.DIVERGED), halvings=jnp.int64(low - 1))

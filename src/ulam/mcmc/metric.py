@@ -50,6 +50,11 @@ class Metric(NamedTuple):
 
         return lax.fori_loop(0, lax.div(self.rank + (_BLOCK - 1), _BLOCK), block, vector)
 
+    def is_near(self, other: Metric) -> bool:
+        """Whether the scales, and the longest stretch, are within a factor of 3 of the other's."""
+        longest = (1 + self.gains.max()) / (1 + other.gains.max())
+        return bool((abs(np.log(np.append(self.scale / other.scale, longest))) < np.log(3)).all())
+
     def stiffness(self, gradients: np.ndarray) -> np.ndarray:
         """How much each chain's force varies over gradients `(chain, draw, size)`. Its step must be in inverse ratio."""
         with np.errstate(all="ignore"):
@@ -68,6 +73,11 @@ def _largest_rank(size: int) -> int:
     return size if size <= _LARGEST_DENSE else _LARGEST_LOW_RANK
 
 
+def draws_for_dense(size: int) -> float:
+    """The distinct draws that it takes to estimate every direction."""
+    return 3 * size if size <= _LARGEST_DENSE else np.inf
+
+
 def estimate(positions: np.ndarray, gradients: np.ndarray, old: Metric) -> Metric:
     """A new metric from arrays `(chain, draw, size)`. Only movement within chains counts, not the gaps between them."""
     # How far a scale may exceed the spread seen so far, which in a short window is much less than the whole.
@@ -84,16 +94,22 @@ def estimate(positions: np.ndarray, gradients: np.ndarray, old: Metric) -> Metri
     if len(scale) == 1 or not (x_sd.all() and np.isfinite(x_sd + g_sd).all()):
         return Metric.of(scale)
     independent = np.count_nonzero((positions[:, 1:] != positions[:, :-1]).any(axis=2))
-    if len(scale) <= min(_LARGEST_DENSE, independent // 3):
+    if independent >= draws_for_dense(len(scale)):
         stretches, directions = _stretches(x, g, headroom)
+        bulk = stretches[len(stretches) // 2]
     else:
         # One half of the draws nominates directions and the other measures them, so that noise cannot pass for shape.
         half = len(x) // 2
         basis = _candidates(x[:half], g[:half], old, min(_LARGEST_LOW_RANK, independent // 24))
-        if not basis.size:
+        if not 0 < basis.shape[1] < len(scale) or not x[half:].any():
             return Metric.of(scale)
-        stretches, directions = _stretches(x[half:] @ basis, g[half:] @ basis, headroom)
+        x, g = x[half:], g[half:]
+        stretches, directions = _stretches(x @ basis, g @ basis, headroom)
         directions = basis @ directions
+        x_rest, g_rest = (np.linalg.norm(a - a @ basis @ basis.T) for a in (x, g))
+        bulk = min(np.sqrt(x_rest / g_rest), 1.0) if x_rest and g_rest else 1.0
+    # The stretch that most directions share goes into the scale, so that only the exceptions need a direction.
+    scale, stretches = scale * bulk, stretches / bulk
     # A direction costs a pass over the vector, which in few dimensions is nothing.
     least = np.log(1.1 if len(scale) <= 8 else 2**0.5)
     strength = abs(np.log(stretches))

@@ -1,8 +1,11 @@
 """The No-U-Turn Sampler (Hoffman and Gelman, 2014), with multinomial sampling (Betancourt, 2017), for one chain.
 
-It is a state machine that adds one point to the trajectory at each tick, so no lane waits for another's tree. The
-tree is a binary counter: while bit k of its size is set, `spans[k]` sums up a finished run of 2ᵏ points. A new point
-joins runs as a carry ripples through the bits, and each join is tested for a U-turn.
+It is a state machine that adds one point to the trajectory at each tick. The tree is a binary counter: while bit k of
+its size is set, `spans[k]` sums up a finished run of 2ᵏ points. A new point joins runs as a carry ripples through the
+bits, and each join is tested for a U-turn.
+
+Chains share lanes, and every lane pays for a branch that any takes. So they start new trajectories together, after
+each stint of ticks. With a stint of 1 no lane ever waits; with a longer one, all join their runs at the same ticks.
 """
 
 from __future__ import annotations
@@ -29,6 +32,7 @@ class Settings(NamedTuple):
     first: Any  # the number of the first transition
     count: Any
     max_depth: Any
+    stint: Any  # a power of two; it changes the speed, never the draws
     target_accept: Any
     learning_rate: Any  # of each chain's step size; zero whenever draws are kept
 
@@ -122,6 +126,8 @@ def plant(tree: Tree, momentum: Array, step: Array) -> Tree:
         start_energy=root.energy,
         acceptance=jnp.float64(0),
         evaluations=jnp.int64(0),
+        outcome=jnp.int64(Outcome.FINE),
+        turned=jnp.bool(False),
     )
 
 
@@ -171,7 +177,9 @@ def grow(advance: Leapfrog, dynamics: Dynamics, tree: Tree, words: tuple[Array, 
     """Add one point to the trajectory."""
     point, outcome, halvings, evaluations = stride(advance, dynamics, tree.front, tree.step)
     fall = tree.start_energy - point.energy
-    outcome = jnp.where((outcome == Outcome.FINE) & (fall < -DIVERGENCE), Outcome.DIVERGED, outcome)
+    # A smooth step that loses so much at once has met a stand-in for −inf, such as −1e30.
+    lost = jnp.where(point.energy - tree.front.energy > DIVERGENCE / 2, Outcome.WALL, Outcome.DIVERGED)
+    outcome = jnp.where((outcome == Outcome.FINE) & (fall < -DIVERGENCE), lost, outcome)
     fine = outcome == Outcome.FINE
     weight = jnp.where(fine, jnp.exp(jnp.minimum(fall, 600.0)), 0.0)
 
@@ -216,32 +224,40 @@ def run(advance: Leapfrog, capacity: int, settings: Settings, chain: Chain) -> t
     dynamics, size = settings.dynamics, chain.position.size
     zeros, zero = jnp.zeros(size), jnp.float64(0)
 
-    # Some lane starts a trajectory at almost every tick. Drawing all momenta first keeps the others from paying for it.
+    # Drawing all momenta first keeps every lane busy while they are drawn.
     def draw_momentum(k: Array, momenta: Array) -> Array:
         return _with_row(momenta, k, random.normal(chain.key, settings.first + k, size))
 
     momenta = lax.fori_loop(0, settings.count, draw_momentum, jnp.zeros((capacity, size)))
 
-    def tick(state: tuple) -> tuple:
+    def stint(state: tuple) -> tuple:
         done, tree, positions, records, undefined_at = state
-        tree = grow(advance, dynamics, tree, random.words(chain.key, settings.first + done, tree.size))
+
+        def ended(tree: Tree) -> Array:
+            return tree.turned | (tree.outcome != Outcome.FINE) | (tree.size >> settings.max_depth > 0)
+
+        def tick(beat: Array, tree: Tree) -> Tree:
+            in_step = ~ended(tree) & (tree.size & (settings.stint - 1) == beat)
+            number = settings.first + done
+            return _only_if(
+                in_step, lambda: grow(advance, dynamics, tree, random.words(chain.key, number, tree.size)), tree
+            )
+
+        tree = lax.fori_loop(0, settings.stint, tick, tree)
 
         def finish() -> tuple:
-            rate, step = tree.acceptance / (tree.size - 1), abs(tree.step)
-            record = Record(
-                tree.draw.lp, tree.draw.energy, rate, step, tree.size, tree.evaluations, tree.outcome, tree.turned
-            )
+            draw, rate, step = tree.draw, tree.acceptance / (tree.size - 1), abs(tree.step)
+            record = Record(draw.lp, draw.energy, rate, step, tree.size, tree.evaluations, tree.outcome, tree.turned)
             step = step * jnp.exp(settings.learning_rate * (rate - settings.target_accept))
             return (
                 done + 1,
                 plant(tree, _row(momenta, done + 1), step),
-                _with_row(positions, done, tree.draw.position),
+                _with_row(positions, done, draw.position),
                 _with_row(records, done, jnp.array(record, float)),
                 _only_if(tree.outcome == Outcome.UNDEFINED, lambda: tree.front.position, undefined_at),
             )
 
-        ended = tree.turned | (tree.outcome != Outcome.FINE) | (tree.size >> settings.max_depth > 0)
-        return _only_if(ended, finish, (done, tree, positions, records, undefined_at))
+        return _only_if(ended(tree), finish, (done, tree, positions, records, undefined_at))
 
     # A step of length zero evaluates the start with the very code that carries on a chain, so chunks leave no trace.
     start, _ = advance(dynamics, Point(chain.position, zeros, zeros, zero, zero), zero)
@@ -256,5 +272,5 @@ def run(advance: Leapfrog, capacity: int, settings: Settings, chain: Chain) -> t
         jnp.zeros((capacity, len(Record._fields))),
         jnp.full(size, jnp.nan),
     )
-    _, tree, positions, records, undefined_at = lax.while_loop(lambda state: state[0] < settings.count, tick, state)
+    _, tree, positions, records, undefined_at = lax.while_loop(lambda state: state[0] < settings.count, stint, state)
     return positions, records, tree.step, undefined_at

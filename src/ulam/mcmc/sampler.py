@@ -49,8 +49,11 @@ class Sampler(Protocol):
     def freeze(self) -> None:
         """End all tuning, and forget any trouble so far: the draws that follow are kept."""
 
-    def remedy(self, run: Run, slow: bool) -> bool:
-        """Tune again if that could cure the trouble since `freeze`, or the chains are `slow`. Returns whether it did."""
+    def remedy(self, run: Run, effort: int) -> bool:
+        """Tune again, if that could cure the trouble since `freeze` or there are `effort` transitions to spend on it.
+
+        Returns whether it did. It must not do so for ever.
+        """
 
     def problems(self, slow: bool) -> list[Problem]:
         """The trouble since `freeze`."""

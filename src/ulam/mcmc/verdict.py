@@ -8,7 +8,6 @@ import numpy as np
 
 from ulam.core.errors import InputError, Problem
 from ulam.mcmc.kept import Kept
-from ulam.mcmc.sampler import Chunk
 from ulam.stats.diagnostics import chance_r_hat
 from ulam.targets.density import Density
 
@@ -69,7 +68,10 @@ def of_density(density: Density, kept: Kept) -> list[Problem]:
             break
     for name, domain in kept.space.domains.items():
         rows = kept.table[kept.space.rows[name]]
-        if domain.touches_edge(rows.min(axis=(1, 2)), rows.max(axis=(1, 2))):
+        lowest, highest = rows.min(axis=(1, 2)), rows.max(axis=(1, 2))
+        if max(-lowest.min(), highest.max()) > 1e300:
+            _refuse(density, name)
+        if domain.touches_edge(lowest, highest):
             message = (
                 f"Draws of {name} reach the edge of {domain}, as near as floats can tell, so any mass beyond is lost. "
                 "If the density can be normalised there, sample the logarithm of the distance from the edge instead."
@@ -78,15 +80,16 @@ def of_density(density: Density, kept: Kept) -> list[Problem]:
     return problems
 
 
-def check_bounded(density: Density, chunk: Chunk) -> None:
-    """Raise if the chains have run off to infinity."""
-    last = chunk.positions[:, -1]
-    if abs(last).max() > _FAR:
-        _refuse(density, density.space.free_label(int(abs(last).max(axis=0).argmax())))
-
-
-def check_normalisable(density: Density, kept: Kept) -> None:
-    pass
+def check_normalisable(density: Density, position: np.ndarray) -> None:
+    """Raise if the density fails to fall on the way from a far position, in free coordinates, out to infinity."""
+    furthest = int(abs(position).argmax())
+    if (reach := abs(position[furthest])) < _FAR:
+        factors = np.geomspace(1, _FAR / reach, 8)[:, None]
+        rays = [position * factors, np.where(np.arange(len(position)) == furthest, position * factors, position)]
+        values = density.evaluate(np.concatenate(rays))[0].reshape(2, -1)
+        if not (values >= values[0, 0] - 10).all(axis=1).any():
+            return
+    _refuse(density, density.space.free_label(furthest))
 
 
 def _refuse(density: Density, parameter: str) -> NoReturn:

@@ -57,8 +57,8 @@ def warm_up(chains: Chains, run: Run, length: int | None) -> None:
 
 def tune_again(chains: Chains, run: Run, length: int) -> None:
     """Tune chains that have found the mass, from one long window."""
-    _adapt(chains, run, _window(chains, length), chains.tuning._replace(learning_rate=0.3))
-    _tune_step(chains, run, _window(chains, 4 * _LAST_WINDOW))
+    _adapt(chains, run, _window(chains, length), chains.tuning._replace(learning_rate=0.2))
+    _tune_step(chains, run, _window(chains, max(4 * _LAST_WINDOW, length // 2)))
 
 
 def _window(chains: Chains, length: int) -> int:
@@ -153,8 +153,11 @@ def _settle(chains: Chains, run: Run, budget: int, stop_early: bool) -> None:
         _restart_strays(chains, window, gradients)
         budget -= length
         previous, cost = cost, window.stats["n_steps"].mean()
-        is_cheap = cost < 10 * chains.position.shape[1] ** 0.25 or (previous is not None and cost > previous / 1.5)
-        if stop_early and is_cheap and _mixes(window.positions / old.scale):
+        count, _, size = window.positions.shape
+        # While trajectories are long, a better metric may repay more warm-up many times over.
+        dense_is_near = count * length / 1.3 < metric.draws_for_dense(size) < count * budget / 3
+        may_improve = cost > 10 * size**0.25 and (previous is None or cost < previous / 1.5 or dense_is_near)
+        if stop_early and not may_improve and chains.metric.is_near(old) and _mixes(window.positions / old.scale):
             return
         length = length * 3 // 2
 
@@ -171,7 +174,7 @@ def _tune_step(chains: Chains, run: Run, length: int) -> None:
     if not length:
         return
     usual = chains.tuning
-    chains.tuning = usual._replace(learning_rate=0.5)
+    chains.tuning = usual._replace(learning_rate=min(0.5, 12 / length))
     steps = run(length).stats["step_size"]
     chains.tuning = usual
     logs = np.log(np.column_stack([steps[:, length // 2 + 1 :], chains.step]))

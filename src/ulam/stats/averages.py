@@ -22,11 +22,13 @@ def average(values: np.ndarray) -> tuple[Any, Any, list[Problem]]:
     for k, row in enumerate(table):
         name = label("g", np.unravel_index(k, shape) if shape else ())
         usual = np.partition(row.ravel(), total // 2)[total // 2]
-        events = np.count_nonzero(row != usual)
+        unusual = row != usual
+        # A chain lingers, so it is the separate visits that count.
+        events = np.count_nonzero(unusual[:, 0]) + np.count_nonzero(unusual[:, 1:] & (row[:, 1:] != row[:, :-1]))
         # A function that is constant has an exact mean. One that is always 0 or 1 is a rare event that never came.
         if events < _FEWEST_EVENTS and (events or usual in (0, 1)):
             error[k] = error[k] if events else 1 / total
-            message = f"{name} differs from {usual:g} in only {events} of {total:,} draws, too few for an error bar."
+            message = f"{name} differs from {usual:g} only {events} times in {total:,} draws, too few for an error bar."
             found.setdefault("rare_event", f"{message} Unless it is constant, call extend() with a larger ess.")
         elif sd[k] and (weight := pareto_shape(abs(row - usual))) > _HEAVIEST and abs(row - mean[k]).max() > 10 * sd[k]:
             message = f"{name} has a heavy tail (Pareto k = {weight:.2f}): its mean may not exist, and its error is too small."

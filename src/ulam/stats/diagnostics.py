@@ -50,6 +50,8 @@ def mean_error(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def _by_block(compute: Callable[[np.ndarray], list[np.ndarray]], draws: np.ndarray, results: int) -> np.ndarray:
     if results and draws.shape[2] < 4:
         return np.full((results, len(draws)), np.nan)
+    # Once glibc has freed a block this large it keeps smaller ones for reuse, instead of faulting them in each time.
+    np.empty(30 << 20, np.uint8)
     step = max(1, _BLOCK // draws[0].size)
 
     def work(share: range) -> list[np.ndarray]:

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ulam.targets import replacements
+from ulam.targets import collapse, replacements
 
 # The user's own `except` can swallow a failure to trace, so each one is also noted here.
 escapes: ContextVar[list[Untraceable]] = ContextVar("escapes")
@@ -26,6 +26,7 @@ _COUNTERPARTS = {
     "scipy.special": "jax.scipy.special",
     "scipy.linalg": "jax.scipy.linalg",
 }
+_UFUNCS = {"sub": "subtract", "mul": "multiply", "truediv": "divide", "pow": "power", "neg": "negative"}
 
 
 class Untraceable(Exception):
@@ -62,10 +63,20 @@ def forward(function: Any, args: Any, kwargs: dict[str, Any], method: str = "__c
         name = f"{name}.{method}"
     if counterpart is None:
         escape(f"calls {library or function.__module__}.{name} on a parameter")
+    operands = args
     if isinstance(function, np.ufunc) or name in replacements.TAKE_ONE_ARRAY:
         count = getattr(function, "nin", 1)
         args = [*map(_operand, args[:count]), *args[count:]]
-    return _apply(counterpart, *args, **kwargs)
+    result = _apply(counterpart, *args, **kwargs)
+    return _followed(name, operands, result) if library == "numpy" and not kwargs else result
+
+
+def _followed(operation: str, operands: Any, result: Any) -> Any:
+    """The result of an operation, with what `collapse` can say about it."""
+    if isinstance(result, Traced) and len(operands) == collapse.OPERANDS.get(operation):
+        forms = [x.form if isinstance(x, Traced) else None for x in operands]
+        result.array, result.form = collapse.follow(operation, unwrap(operands), forms, result.array)
+    return result
 
 
 def _operand(value: Any) -> Any:
@@ -108,12 +119,16 @@ class Traced:
 
     def __init__(self, array: Any) -> None:
         self.array = array
+        self.form: collapse.Form | None = None
+
+    def _become(self, other: Traced) -> Traced:
+        self.array, self.form = other.array, other.form
+        return self
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **kwargs: Any) -> Any:
         result = forward(ufunc, inputs, kwargs, method)
         if out and isinstance(out[0], Traced):
-            out[0].array = result.array
-            return out[0]
+            return out[0]._become(result)
         return result  # For `data += parameter` Python binds the name to this, and the caller's array stays as it was.
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
@@ -123,7 +138,12 @@ class Traced:
         if name.startswith("_"):
             raise AttributeError(name)
         found = getattr(self.array, name)
-        return (lambda *args, **kwargs: _apply(found, *args, **kwargs)) if callable(found) else wrap(found)
+
+        def method(*args: Any, **kwargs: Any) -> Any:
+            result = _apply(found, *args, **kwargs)
+            return result if kwargs else _followed(name, (self, *args), result)
+
+        return method if callable(found) else wrap(found)
 
     def __len__(self) -> int:
         return len(self.array)
@@ -132,10 +152,10 @@ class Traced:
         return map(Traced, self.array)
 
     def __getitem__(self, index: Any) -> Traced:
-        return Traced(self.array[self._checked(index)])
+        return _followed("index", (self, index), Traced(self.array[self._checked(index)]))
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        self.array = self.array.at[self._checked(index)].set(unwrap(value))
+        self._become(Traced(self.array.at[self._checked(index)].set(unwrap(value))))
 
     def _checked(self, index: Any) -> Any:
         parts = index if isinstance(index, tuple) else (index,)
@@ -160,30 +180,28 @@ class Traced:
 
 
 def _define_operators() -> None:
-    def define(name: str, function: Callable[..., Any], reflected: bool = False) -> None:
+    def define(name: str, reflected: bool = False) -> None:
         def method(*operands: Any) -> Traced:
-            values = [_operand(x) for x in operands]
-            return Traced(function(*(values[::-1] if reflected else values)))
+            operands = operands[::-1] if reflected else operands
+            result = Traced(getattr(operator, f"__{name}__")(*map(_operand, operands)))
+            return _followed(_UFUNCS.get(name, name), operands, result)
 
-        setattr(Traced, f"__{name}__", method)
+        setattr(Traced, f"__{'r' * reflected}{name}__", method)
 
     def define_in_place(name: str) -> None:
         def method(self: Traced, other: Any) -> Traced:
             result = getattr(self, f"__{name}__")(other)
-            if not self.array.ndim:  # NumPy's scalars cannot change; its arrays change under every name.
-                return result
-            self.array = result.array
-            return self
+            # NumPy's scalars cannot change; its arrays change under every name.
+            return self._become(result) if self.array.ndim else result
 
         setattr(Traced, f"__i{name}__", method)
 
     for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor"):
-        function = getattr(operator, f"__{name}__")
-        define(name, function)
-        define(f"r{name}", function, reflected=True)
+        define(name)
+        define(name, reflected=True)
         define_in_place(name)
     for name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs", "invert"):
-        define(name, getattr(operator, name))
+        define(name)
 
 
 _define_operators()

@@ -44,14 +44,15 @@ def find_starts(density: Density, given: np.ndarray, first_try: np.ndarray, rng:
 
 
 def _usable(values: np.ndarray, gradients: np.ndarray) -> np.ndarray:
-    return np.isfinite(values) & np.isfinite(gradients).all(axis=1)
+    is_stand_in = (values <= -1e9) & ~gradients.any(axis=1)  # for −inf, such as a constant −1e30
+    return np.isfinite(values) & np.isfinite(gradients).all(axis=1) & ~is_stand_in
 
 
 def _refuse(density: Density, free: np.ndarray, value: float, gradient: np.ndarray, searched: bool) -> NoReturn:
     name, space = density.user.name, density.space
     density.call_user(space.constrain(free)[0])  # If the function raises there, that says most.
     where = f"{'every start tried, such as' if searched else 'the start'} {space.describe(free)}"
-    if np.isfinite(value):
+    if np.isfinite(value) and not np.isfinite(gradient).all():
         parameter = space.free_label(int(np.argmin(np.isfinite(gradient))))
         raise InputError(
             f"{name} needs a finite gradient, but has none in {parameter} at {where}. Look for a root, a norm or a "

@@ -96,7 +96,8 @@ class Value:
 
     def flag(self) -> str:
         """This boolean as LLVM's one-bit type."""
-        return f"{self.code.type('i1', self.varying)} {self.code.emit(f'icmp slt {self}, zeroinitializer')}"
+        name = self.code.flags.get(self.name) or self.code.emit(f"icmp slt {self}, zeroinitializer")
+        return f"{self.code.type('i1', self.varying)} {name}"
 
     def choose(self, yes: Operand, no: Operand) -> Value:
         yes, no = self.code.match(yes, no, varying=self.varying)
@@ -114,6 +115,7 @@ class Code:
     def __init__(self, width: int) -> None:
         self.width = width
         self.globals: dict[str, None] = {}  # declarations and constants, in order
+        self.flags: dict[str, str] = {}  # for a scalar mask, the comparison that it came from
         self.entry: list[str] = []
         self.lines: list[str] = []
         self._count = 0
@@ -156,7 +158,10 @@ class Code:
         else:
             test = f"icmp {('s' if x.dtype.kind == 'i' else 'u') if relation in _ORDERINGS else ''}{relation}"
         flag = self.emit(f"{test} {x}, {y.name}")
-        return self.value(f"sext {self.type('i1', x.varying)} {flag} to {self.type('i64', x.varying)}", BOOL, x.varying)
+        mask = self.value(f"sext {self.type('i1', x.varying)} {flag} to {self.type('i64', x.varying)}", BOOL, x.varying)
+        if not x.varying:
+            self.flags[mask.name] = flag
+        return mask
 
     def suffix(self, dtype: np.dtype, varying: bool) -> str:
         """How LLVM spells a type in the name of an intrinsic."""

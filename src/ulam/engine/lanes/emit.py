@@ -34,7 +34,7 @@ def emit(program: Program, width: int) -> Module:
     run = Code(width)
     _call_each_group(run, externals)
     # Without these attributes LLVM would split 512-bit vectors in two.
-    attributes = f'nounwind "min-legal-vector-width"="{64 * width}" "prefer-vector-width"="512"'
+    attributes = f'nounwind alignstack(64) "min-legal-vector-width"="{64 * width}" "prefer-vector-width"="512"'
     lines = list(memory.code.globals)
     for code, signature in (
         (memory.code, "@group(ptr %arguments, ptr noalias %scratch) noinline"),
