@@ -96,14 +96,24 @@ shifted = subroutine(lambda shift, v: (jnp.exp(v) + shift, v.sum()))
 
 CASES = {
     **{name: (getattr(lax, name), x) for name in UNARY.split()},
-    **{name: (getattr(lax, name), x, x) for name in [*COMPARISONS, *"add sub mul div rem max min pow atan2".split()]},
+    **{
+        name: (getattr(lax, name), x, x)
+        for name in [*COMPARISONS, *["add", "sub", "mul", "div", "rem", "max", "min", "pow", "atan2"]]
+    },
     **{
         f"{name} {dtype.__name__}": (getattr(lax, name), bits(dtype), bits(dtype))
         for name in [*INTEGRAL.split(), "shift_right_arithmetic", "lt", "ge"]
         for dtype in (np.int64, np.uint32)
     },
-    **{f"{name} int32": (getattr(lax, name), bits(np.int32)) for name in ("neg", "abs", "sign", "bitwise_not", "population_count")},
-    "booleans": (lambda p, q: [p & q, p | q, p ^ q, ~p, p == q, p < q, lax.max(p, q), lax.min(p, q), p @ q], b(9), b(9)),
+    **{
+        f"{name} int32": (getattr(lax, name), bits(np.int32))
+        for name in ("neg", "abs", "sign", "bitwise_not", "population_count")
+    },
+    "booleans": (
+        lambda p, q: [p & q, p | q, p ^ q, ~p, p == q, p < q, lax.max(p, q), lax.min(p, q), p @ q],
+        b(9),
+        b(9),
+    ),
     "float32": (lambda u, v: [u * v, u / v, jnp.exp(u), jnp.maximum(u, 0.1)], *[f(9, dtype=np.float32)] * 2),
     "convert floats": (lambda v: [v.astype(t) for t in TYPES], x),
     "convert integers": (lambda v: [v.astype(t) for t in TYPES], bits(np.int64)),
@@ -114,7 +124,13 @@ CASES = {
     "clamp": (lambda v, top: lax.clamp(-1.0, v, top), x, f()),
     "powers": (lambda v: [v**-2, v**0, v**1, v**3, v**2.0, v**-1.0, v**0.5, 2.0**v], x),
     "integer exponent": (lax.pow, x, i(9)),
-    "select": (lambda p, k, u, v: [jnp.where(p, u, v), lax.select_n(k, u, v, -u)], b(9), i(9, low=0, high=3, dtype=np.int32), x, x),
+    "select": (
+        lambda p, k, u, v: [jnp.where(p, u, v), lax.select_n(k, u, v, -u)],
+        b(9),
+        i(9, low=0, high=3, dtype=np.int32),
+        x,
+        x,
+    ),
     "divide by a scalar": (operator.truediv, x, f()),
     "threefry": (lambda *words: threefry2x32_p.bind(*words), *[bits(np.uint32)] * 4),
     "copy": (lambda v: [jnp.array(v, copy=True), v, v, lax.empty((2,), float).shape[0] * v], x),
@@ -134,12 +150,20 @@ CASES = {
     "gradient of slices": (jax.grad(lambda v: v[0] * v[3] + (v[1:] * v[:-1]).sum() + v[::2].sum()), f(7)),
     "dynamic_slice": (lambda v, j, k: lax.dynamic_slice(v, (j, k), (2, 3)) + v[j, k], f(5, 6), i(), i()),
     "dynamic_update_slice": (lambda v, u, k: [lax.dynamic_update_slice(v, u, (k, 1)), v], f(5, 6), f(2, 3), i()),
-    **{f"gather {mode}": (lambda v, k, mode=mode: v.at[k].get(mode=mode), f(6, 2), i(3, 4)) for mode in ("clip", "fill")},
+    **{
+        f"gather {mode}": (lambda v, k, mode=mode: v.at[k].get(mode=mode), f(6, 2), i(3, 4))
+        for mode in ("clip", "fill")
+    },
     "gather pairs": (lambda v, j, k: [v[j, :, k], v[:, j, 1:3]], f(9, 9, 9), i(40), i(40)),
     "gather along": (lambda v, k: jnp.take_along_axis(v, k, 1), f(3, 9), i(3, 2)),
     "scatter": (lambda v, k, u: v.at[k + 3 * jnp.arange(3)].set(u, mode="drop"), f(9, 2), i(3, low=0, high=3), f(3, 2)),
     **{
-        f"scatter {name} {mode}": (lambda v, k, u, name=name, mode=mode: getattr(v.at[k], name)(u, mode=mode), f(6), i(40), f(40))
+        f"scatter {name} {mode}": (
+            lambda v, k, u, name=name, mode=mode: getattr(v.at[k], name)(u, mode=mode),
+            f(6),
+            i(40),
+            f(40),
+        )
         for name in ("add", "subtract", "multiply", "min", "max")
         for mode in ("clip", "drop")
     },
@@ -160,17 +184,24 @@ CASES = {
     # How far a NaN spreads within the factor differs between builds of LAPACK.
     "cholesky of NaN": (lambda a: jnp.linalg.cholesky(a).sum(), covariance(5, odd=[np.nan, -np.inf])),
     "gradient of cholesky": (jax.grad(lambda a: jnp.linalg.cholesky(a).sum()), covariance(4)),
-    **{f"solve {flags}": (solve(*map(bool, flags)), covariance(4), f(4, 3, odd=[0.0, np.nan])) for flags in np.ndindex(2, 2, 2, 2)},
+    **{
+        f"solve {flags}": (solve(*map(bool, flags)), covariance(4), f(4, 3, odd=[0.0, np.nan]))
+        for flags in np.ndindex(2, 2, 2, 2)
+    },
     "while": (collatz, i(low=1, high=30)),
     "nested loops": (nested_loops, i(), f(9)),
     "swapping carries": (swapping, i(), f(6, 6), f(6, 6)),
     "scan": (lambda c, v: [lax.scan(lambda s, u: (s * c + u, s), c, v, reverse=r) for r in (False, True)], f(), f(20)),
-    "gradient of a scan": (jax.grad(lambda c, v: lax.scan(lambda s, u: (s * c[0] + u, s), c[1], v)[1].sum()), f(2), f(6)),
+    "gradient of a scan": (
+        jax.grad(lambda c, v: lax.scan(lambda s, u: (s * c[0] + u, s), c[1], v)[1].sum()),
+        f(2),
+        f(6),
+    ),
     "cond": (lambda p, u, v: lax.cond(p, lambda: (v, u.at[0].set(1.0), u), lambda: (u, u, v + u)), b(), f(40), f(40)),
     "switch": (lambda k, v: lax.switch(k, [jnp.cos, lambda v: v, lambda v: v[::-1]], v), i(low=-1, high=4), f(5)),
     "platform": (lambda v: lax.platform_dependent(v, cpu=jnp.cos, default=jnp.sin), f(3)),
     "subroutine": (lambda v, p: [shifted(1.0, v), lax.cond(p, lambda: shifted(2.0, v[::-1])[0], lambda: v)], f(5), b()),
-}  # fmt: skip
+}
 
 # Where XLA's own answer is loose, near a zero or a pole, an absolute allowance joins the relative one.
 ALLOWANCE = {"float32": 1e-6, "lgamma": 1e-11, "digamma": 1e-10, "gradient of cholesky": 1e-10}

@@ -55,7 +55,7 @@ class Space:
         return {name: values for name, (values, _) in mapped.items()}, sum(term for _, term in mapped.values())
 
     def given_starts(self, init: Any) -> np.ndarray:
-        """Free coordinates `(1 or chains, size)` from `init` and the space's own starting values; NaN where neither says."""
+        """Free coordinates `(1 or chains, size)` from `init` and the space's own starts; NaN where neither says."""
         given = self.start | ({} if init is None else self._as_point(init))
         parts = {name: self._free(name, value) for name, value in given.items()}
         counts = {len(part) for part in parts.values()} - {1}
@@ -107,8 +107,13 @@ def label(name: str, index: tuple[Any, ...]) -> str:
 
 def describe(point: Point) -> str:
     """A point as short text, for messages."""
-    shown = {"threshold": 12, "separator": ", ", "max_line_width": 10**6, "formatter": {"float": "{:.6g}".format}}
-    return ", ".join(f"{name}={np.array2string(np.asarray(value), **shown)}" for name, value in point.items())  # type: ignore[call-overload]
+
+    def text(value: Any) -> str:
+        return np.array2string(
+            np.asarray(value), 10**6, separator=", ", threshold=12, formatter={"all": "{:.6g}".format}
+        )
+
+    return ", ".join(f"{name}={text(value)}" for name, value in point.items())
 
 
 def _start(name: str, item: Any) -> np.ndarray:

@@ -89,7 +89,7 @@ def close(function: Callable[..., Any], *examples: Any) -> Closure:
     lifted: list[Any] = []
 
     def lift(atom: Any, equation: Any, position: int) -> Any:
-        if not isinstance(atom, core.Literal) or atom.aval.shape or atom.aval.dtype != np.float64:
+        if not isinstance(atom, core.Literal) or np.ndim(atom.val) or _variable(atom).dtype != np.float64:
             return atom
         if equation.primitive.name == "pow" and position == 1 and float(atom.val) * 2 in range(-16, 17):
             return atom  # A square or a root is part of the formula, and has a much cheaper form than a power.

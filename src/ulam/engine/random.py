@@ -5,7 +5,6 @@ A value depends on its key and its two counters alone, so threads, chunks and re
 
 from typing import Any
 
-
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax

@@ -96,8 +96,8 @@ class Hamiltonian:
         old, diverging = self.trouble, stats["diverging"]
         self.trouble = Trouble(
             old.transitions + diverging.size,
-            old.unfinished + np.count_nonzero(stats["reached_max_treedepth"]),
-            old.divergent + np.count_nonzero(diverging),
+            old.unfinished + int(stats["reached_max_treedepth"].sum()),
+            old.divergent + int(diverging.sum()),
             (*old.divergent_at, *positions.swapaxes(0, 1)[diverging.T][:100])[:100],
             undefined_at[0] if old.undefined_at is None and len(undefined_at) else old.undefined_at,
         )

@@ -56,7 +56,7 @@ class Metric(NamedTuple):
         return bool((abs(np.log(np.append(self.scale / other.scale, longest))) < np.log(3)).all())
 
     def stiffness(self, gradients: np.ndarray) -> np.ndarray:
-        """How much each chain's force varies over gradients `(chain, draw, size)`. Its step must be in inverse ratio."""
+        """How much each chain's force varies over gradients `(chain, draw, size)`. Steps go inversely with it."""
         with np.errstate(all="ignore"):
             scaled = (gradients - gradients.mean(axis=1, keepdims=True)) * self.scale
             directions = self.directions.reshape(-1, len(self.scale))[: self.rank]
@@ -93,7 +93,7 @@ def estimate(positions: np.ndarray, gradients: np.ndarray, old: Metric) -> Metri
         x, g = x / factor, g * factor
     if len(scale) == 1 or not (x_sd.all() and np.isfinite(x_sd + g_sd).all()):
         return Metric.of(scale)
-    independent = np.count_nonzero((positions[:, 1:] != positions[:, :-1]).any(axis=2))
+    independent = int((positions[:, 1:] != positions[:, :-1]).any(axis=2).sum())
     if independent >= draws_for_dense(len(scale)):
         stretches, directions = _stretches(x, g, headroom)
         bulk = stretches[len(stretches) // 2]

@@ -21,7 +21,6 @@ from ulam.engine import random
 from ulam.mcmc.leapfrog import Dynamics, Leapfrog, Outcome, Point, stride
 from ulam.mcmc.methods import DEEPEST
 
-
 DIVERGENCE = 1000.0  # the rise in energy at which a trajectory is given up
 
 
@@ -148,7 +147,7 @@ def _carry(spans: Span, size: Array, momentum: Array, reverse: Array) -> tuple[S
     """Add a point to the counter. Returns the spans, whether a join turned, and whether that was the last join."""
 
     def ripple(state: tuple) -> tuple:
-        level, spans, first, total, turned, whole, _ = state
+        level, spans, first, total, turned, _whole, _ = state
         joins = (size >> level) & 1 == 1
 
         def join() -> tuple:

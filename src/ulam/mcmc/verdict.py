@@ -44,7 +44,10 @@ def of_mixing(kept: Kept, ess: float, limit: float) -> list[Problem]:
             advice = (
                 "The density may have separate modes: plot each chain, and restrict the space or use init= to pick one"
             )
-        message = f"The chains have not mixed in {names(apart, r_hat)}: R-hat is {np.nanmax(r_hat):.3f}, not under {limit:.3g}. {advice}."
+        message = (
+            f"The chains have not mixed in {names(apart, r_hat)}: R-hat is {np.nanmax(r_hat):.3f}, "
+            f"not under {limit:.3g}. {advice}."
+        )
         problems.append(Problem("not_mixed", message))
     if (few := (bulk < ess) | (tail < ess / 2)).any():
         shortfall = np.fmax(1 / bulk, 0.5 / tail)
@@ -62,7 +65,7 @@ def of_density(density: Density, kept: Kept) -> list[Problem]:
     """Check kept draws against the user's own function, and against the limits of floats."""
     lp, problems = kept.stats["lp"], []
     # The highest draw is where a wrong formula would have drawn the chains.
-    for chain, draw in (np.unravel_index(lp.argmax(), lp.shape), (-1, -1)):
+    for chain, draw in (divmod(int(lp.argmax()), kept.length), (-1, -1)):
         if problem := density.disagreement(kept.point(chain, draw), lp[chain, draw]):
             problems.append(problem)
             break

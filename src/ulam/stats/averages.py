@@ -31,9 +31,9 @@ def average(values: np.ndarray) -> tuple[Any, Any, list[Problem]]:
             message = f"{name} differs from {usual:g} only {events} times in {total:,} draws, too few for an error bar."
             found.setdefault("rare_event", f"{message} Unless it is constant, call extend() with a larger ess.")
         elif sd[k] and (weight := pareto_shape(abs(row - usual))) > _HEAVIEST and abs(row - mean[k]).max() > 10 * sd[k]:
-            message = f"{name} has a heavy tail (Pareto k = {weight:.2f}): its mean may not exist, and its error is too small."
+            message = f"{name} has a heavy tail (Pareto k = {weight:.2f}): its mean may not exist."
             found.setdefault("heavy_tail", f"{message} Use a quantile, or a bounded function.")
         elif not sd[k]:
             error[k] = 0
-    mean, error = (x.reshape(shape) if shape else float(x[0]) for x in (mean, error))
-    return mean, error, [Problem(*item) for item in found.items()]
+    problems = [Problem(*item) for item in found.items()]
+    return (mean.reshape(shape), error.reshape(shape), problems) if shape else (mean.item(), error.item(), problems)

@@ -16,13 +16,13 @@ from ulam.core.space import Point, Space, describe
 from ulam.engine import Batched, subroutine
 from ulam.engine.batch import requested_engine
 from ulam.targets.function import UserFunction
-from ulam.targets.tracing import TraceFailure, trace
+from ulam.targets.tracing import trace
 
 Item = TypeVar("Item")
 
 
 class Model:
-    """All that is compiled for one formula on one space. It holds no data, so it serves every call with that formula."""
+    """All that is compiled for one formula on one space. It holds no data, so every such call can use it."""
 
     def __init__(self, function: Callable[..., list[Any]], space: Space, data: Any) -> None:
         domains, cuts = list(space.domains.values()), [part.stop for part in space.slices.values()][:-1]
@@ -57,22 +57,22 @@ class Density:
     def __init__(self, user: UserFunction, example: np.ndarray) -> None:
         self.user, self.space = user, user.space
         self.evaluations = 0
-        try:
-            self._closure, self._written_in_jax = trace(user, self._one_number)
-        except TraceFailure as failure:
-            self._written_in_jax = False
+        traced = trace(user, self._one_number)
+        self._written_in_jax = traced.written_in_jax
+        if traced.closure is None:
             self.call_user(self.space.constrain(example)[0])  # A fault of the function's own comes first.
             raise InputError(
-                f"{user.name} must be traceable, but {failure}. Write it in NumPy, scipy.special or jax.numpy, with "
-                "np.where for a branch, and put bounds in the space, as in ulam.interval(0, 1)."
-            ) from None
+                f"{user.name} must be traceable, but {traced.obstacle}. Write it in NumPy, scipy.special or jax.numpy, "
+                "with np.where for a branch, and put bounds in the space, as in ulam.interval(0, 1)."
+            )
+        self._closure = traced.closure
         self.data = self._closure.data
         self.model = _models.get((self._closure.key, self.space.key, requested_engine()), self._compile)
 
     def _compile(self) -> Model:
         try:
             return Model(self._closure.function, self.space, self.data)
-        except (ValueError, NotImplementedError) as failure:
+        except (ValueError, TypeError, NotImplementedError) as failure:
             raise InputError(f"{self.user.name} must have a gradient, but JAX cannot find one: {failure}") from failure
 
     def same_as(self, other: Density) -> bool:
@@ -86,12 +86,9 @@ class Density:
 
     def _one_number(self, result: Any) -> Any:
         name = self.user.name
-        if (
-            isinstance(result, tuple | list)
-            or result is None
-            or np.dtype(getattr(result, "dtype", type(result))).kind not in "fiu"
-        ):
-            came = f"a {result.dtype} value" if hasattr(result, "dtype") else f"{result!r:.60}"
+        dtype = np.dtype(getattr(result, "dtype", type(result)))
+        if dtype.kind not in "fiu":
+            came = f"{result!r:.60}" if result is None else f"a {type(result).__name__ if dtype.kind == 'O' else dtype}"
             raise InputError(f"{name} must return one real number, the log of the density, but returned {came}.")
         if np.size(result) != 1:
             raise InputError(
@@ -140,7 +137,7 @@ class Density:
         return Problem(
             "mismatch",
             f"{self.user.name} returns {own:.12g} at {describe(point)}, but compiled it gives {compiled:.12g}. Either "
-            "it loses precision there, or it keeps state or writes through a view of an array: make it a plain formula.",
+            "it loses precision there, or it keeps state or writes through a view: make it a plain formula.",
         )
 
     def check(self, free: np.ndarray, values: np.ndarray) -> None:

@@ -67,6 +67,8 @@ def forward(function: Any, args: Any, kwargs: dict[str, Any], method: str = "__c
     if isinstance(function, np.ufunc) or name in replacements.TAKE_ONE_ARRAY:
         count = getattr(function, "nin", 1)
         args = [*map(_operand, args[:count]), *args[count:]]
+    if isinstance(function, np.ufunc) and library == "scipy.special":
+        args = [jnp.asarray(x, float) for x in args]  # JAX cannot differentiate some of them beside integer counts.
     result = _apply(counterpart, *args, **kwargs)
     return _followed(name, operands, result) if library == "numpy" and not kwargs else result
 

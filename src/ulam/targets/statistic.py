@@ -12,7 +12,7 @@ from ulam.core.space import Point, describe
 from ulam.engine import Batched
 from ulam.engine.batch import requested_engine
 from ulam.targets.function import UserFunction
-from ulam.targets.tracing import TraceFailure, trace
+from ulam.targets.tracing import trace
 
 _compiled: Recent[Batched] = Recent(64)
 
@@ -47,9 +47,7 @@ def at_each(user: UserFunction, points: Point) -> np.ndarray:
 
 
 def _traced(user: UserFunction, points: Point) -> np.ndarray | None:
-    try:
-        closure = trace(user, lambda result: result).closure
-    except TraceFailure:
+    if (closure := trace(user, lambda result: result).closure) is None:
         return None
     own = list(points.values())
     batched = _compiled.get((closure.key, requested_engine()), lambda: Batched(closure.function, closure.data, own))

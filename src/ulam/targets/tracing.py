@@ -19,13 +19,10 @@ from ulam.targets.stand_ins import StandIns
 _LIBRARIES = (PACKAGE, *(module.__path__[0] for module in (jax, np)))
 
 
-class TraceFailure(Exception):
-    """The message says what the function does that cannot be traced, and on which line."""
-
-
 class Trace(NamedTuple):
-    closure: Closure  # its function takes the data, then the parameters in the space's order
+    closure: Closure | None  # its function takes the data, then the parameters in the space's order
     written_in_jax: bool
+    obstacle: str = ""  # without a closure: what the function does that cannot be traced, and on which line
 
 
 def trace(user: UserFunction, check: Callable[[Any], Any]) -> Trace:
@@ -33,7 +30,7 @@ def trace(user: UserFunction, check: Callable[[Any], Any]) -> Trace:
     stand_ins = StandIns(wrapped=True)
     copy = stand_ins.of_callable(user.function)
     # NumPy needs tracers wrapped, and JAX needs them bare. What the code refers to tells which to try first.
-    failures = []
+    failures: list[Exception] = []
     for wrapped in (not stand_ins.met_jax, stand_ins.met_jax):
         stand_ins.wrapped = wrapped
         noted: list[Untraceable] = []
@@ -48,7 +45,7 @@ def trace(user: UserFunction, check: Callable[[Any], Any]) -> Trace:
             failures.append(noted[0] if noted else failure)
         finally:
             escapes.reset(token)
-    raise TraceFailure(_explain(failures[0])) from None
+    return Trace(None, stand_ins.met_jax, _explain(failures[0]))
 
 
 def _close(user: UserFunction, copy: Callable[..., Any], wrap: Callable[[Any], Any], check: Callable) -> Closure:

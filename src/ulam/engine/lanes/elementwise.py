@@ -26,7 +26,8 @@ def convert(x: Value, dtype: np.dtype) -> Value:
         return x.cast({"f": "fpext" if wider else "fptrunc", "i": "sitofp", "u": "uitofp"}[source], dtype)
     if source == "f":
         code, result = x.code, x.code.constant(0, dtype)
-        name = f"llvm.fpto{'s' if target == 'i' else 'u'}i.sat.{code.suffix(dtype, x.varying)}.{code.suffix(x.dtype, x.varying)}"
+        types = f"{code.suffix(dtype, x.varying)}.{code.suffix(x.dtype, x.varying)}"
+        name = f"llvm.fpto{'s' if target == 'i' else 'u'}i.sat.{types}"
         return Value(code, code.call(name, code.type(result.type, x.varying), str(x), types=x.type), dtype, x.varying)
     return x.cast(("sext" if source == "i" else "zext") if wider else "trunc", dtype)
 
@@ -100,13 +101,11 @@ def _compare(relation: str, x: Value, y: Value) -> Value:
     return x.code.compare(relation, x, y)
 
 
+_FROM_C = "tan asin acos atan atan2 sinh cosh asinh acosh atanh cbrt exp2 erf erfc"
+
 COSTLY: dict[str, Callable[..., Value]] = {
     **{name: partial(_in_double, function) for name, function in special.FUNCTIONS.items()},
-    **{
-        name: partial(_in_double, partial(_library, name))
-        for name in ("tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "asinh", "acosh", "atanh")
-        + ("cbrt", "exp2", "erf", "erfc")
-    },
+    **{name: partial(_in_double, partial(_library, name)) for name in _FROM_C.split()},
     "threefry": _threefry,
 }
 

@@ -119,7 +119,8 @@ def _cond(
         return _run(b, branches[chosen], operands)
     # A result that some branch passes through starts as that operand, and stands in for it. The branch is then
     # empty, and the others update the result in place: each lane takes one branch, so they cannot disturb each other.
-    results, stand_ins = [], {}
+    results: list[View] = []
+    stand_ins: dict[View, View] = {}
     for k, variable in enumerate(branches[0].outputs):
         passed = [operands[g.inputs.index(g.outputs[k])] for g in branches if g.outputs[k] in g.inputs]
         results.append(b.copy(passed[0]) if passed else b.full(variable.shape, 0, variable.dtype))

@@ -184,6 +184,8 @@ Statement = Assign | Routine | Control
 
 def accesses(statement: Statement) -> Iterator[tuple[View, bool]]:
     """Each view that a statement touches, with whether it is written."""
+    written: tuple[View, ...]
+    read: tuple[View, ...]
     if isinstance(statement, Control):
         for inner in (*statement.test, *statement.body):
             yield from accesses(inner)

@@ -91,7 +91,7 @@ def _dependencies(block: list[Statement]) -> tuple[list[list[int]], list[int]]:
 
 
 def _outer_axes(statement: Statement, bound: frozenset[int]) -> list[int]:
-    """The axes that may be a statement's next loop, best first: the longest, in the memory order of its largest array."""
+    """The candidates for a statement's next loop: its longest axes, in the memory order of its largest array."""
     if not isinstance(statement, Assign):
         return []
     shape = statement.target.shape

@@ -1,0 +1,147 @@
+"""Compiled densities must equal the functions that users wrote, in value and in gradient."""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.linalg
+from numpy import log1p
+from scipy import special
+from scipy.special import logsumexp
+
+import ulam
+from ulam.core.space import Space
+from ulam.targets.density import Density
+from ulam.targets.function import UserFunction
+
+rng = np.random.default_rng(0)
+X, y, groups = rng.normal(size=(400, 4)), rng.normal(size=400), rng.integers(4, size=400)
+frame = pd.DataFrame({"y": y, "n": groups})
+
+
+def helper(r, scale=2.0):
+    return -log1p((r / scale) ** 2).sum()
+
+
+class Model:
+    def __init__(self):
+        self.y = y
+
+    def predict(self, v):
+        return np.exp(v[0]) * np.sin(self.y * v[1])
+
+    def __call__(self, v):
+        return np.sum(self.predict(np.array([v[0], v[2]])))
+
+
+def in_place(v):
+    mean = np.zeros(400)
+    mean += X @ v
+    alias = mean
+    mean *= 2
+    v[0] = 1.0
+    total = kept = v[1]
+    total += 1
+    return np.sum((y - alias) ** 2) + v.sum() + total * kept
+
+
+def imports_inside(v):
+    import numpy
+
+    return numpy.array([v[0], 2.0]) @ v[:2]
+
+
+def unpacks(v):
+    a, b, *rest = v
+    return math.exp(a) + math.log(b * b, 10) + sum(x * k for k, x in enumerate(rest)) + math.lgamma(a * a)
+
+
+def mixes_jax_and_numpy(v):
+    def advance(state, observed):
+        return jnp.tanh(v[0] * state + observed), state
+
+    return helper(jax.lax.scan(advance, 0.0, y[:20])[1]) + np.exp(jnp.sum(v))
+
+
+def gaussian_process(v):
+    factor = np.linalg.cholesky(np.exp(-(np.subtract.outer(y[:6], y[:6]) ** 2) * np.exp(v[0])) + np.eye(6))
+    return np.sum(scipy.linalg.solve_triangular(factor, y[:6], lower=True) ** 2) + np.log(np.diag(factor)).sum()
+
+
+FUNCTIONS = {
+    "helper": lambda v: helper(y - X @ v),
+    "partial": functools.partial(helper, scale=3),
+    "callable object": Model(),
+    "bound method": lambda v, model=Model(): model.predict(v).mean(),  # noqa: B008
+    "in place": in_place,
+    "imports inside": imports_inside,
+    "unpacks": unpacks,
+    "gaussian process": gaussian_process,
+    "special": lambda v: (
+        special.gammaln(groups + np.exp(v[0])).sum() + logsumexp([v[1], v[2]]) + special.log_ndtr(v[3])
+    ),
+    "more special": lambda v: (
+        special.log_expit(v).sum() + special.xlogy(groups, special.expit(v[0])).sum() + special.psi(v[1] ** 2)
+    ),
+    "logaddexp": lambda v: (
+        np.logaddexp(v[0], [0.0, -np.inf, 50.0]).sum() + np.logaddexp.reduce(v) + np.logaddexp(v[1], v[1])
+    ),
+    "pandas": lambda v: np.sum(np.abs(frame.y - v[0] * frame["n"])) + v[frame.n].sum(),
+    "lists": lambda v: np.dot([1, 2, 3, 4], v) + np.sum([v[0], v[1] ** 2]) + (v * [1, 0, 2, 0])[[0, 2]].sum(),
+    "odd data": lambda v: np.sum(v[0] * y.astype(np.float32) + v[1] * (y > 0) + v[2] * y.astype(">f8")),
+    "masks": lambda v: np.where(y > v[0] - 50, v[1] * y, 0).sum() + np.maximum(X @ v, 0)[y > 0].sum(),
+    "shapes": lambda v: np.einsum("ij,ji", v.reshape(2, 2), np.outer(v[:2], np.diff(v)[1:]).T) + np.linalg.norm(v),
+    "one element": lambda v: -(v[:1] ** 2),
+    "jax": lambda v: jnp.logaddexp(0, X @ v).sum() + jnp.zeros(4).at[groups].add(v[0]) @ v,
+    "jitted": jax.jit(lambda v: jnp.sum(v**4)),
+    "mixes jax and numpy": mixes_jax_and_numpy,
+}
+
+COLLAPSING = {
+    "matrix": lambda v: np.sum(-0.5 * ((y - X @ v) / np.exp(v[0])) ** 2 - v[0]),
+    "columns": lambda v: -(np.square(v[0] + v[1] * X[:, 0] - X[:, 1] * v[2] - y) / (2 + groups)).sum(),
+    "inner product": lambda v: (r := y - v @ X.T) @ r + np.dot(r, r) + np.mean(r * r),
+    "groups": lambda v: np.sum((y - np.exp(v)[groups]) ** 2.0 * v[0] + (y - v[1]) ** 2 / -3),
+    "dependent columns": lambda v: np.sum((1e6 + y - v[0] * y - v[1] * y - 1e6) ** 2),
+}
+
+NOT_COLLAPSING = {
+    "weights of both signs": lambda v: np.sum((y - X @ v) ** 2 * y),
+    "a scale for each row": lambda v: np.sum((y - X @ v) ** 2 / np.exp(v[0] * y)),
+    "fourth power": lambda v: np.sum(((y - X @ v) ** 2) ** 2),
+    "two vectors": lambda v: (y - X @ v) @ (y - v[0]),
+    "part of the rows": lambda v: np.sum((y - X @ v) ** 2, where=y > 0),
+    "reciprocal": lambda v: np.sum((y / (9 + v[0] * y / 9)) ** 2),
+}
+
+
+def compiled(function):
+    return Density(UserFunction("f", function, Space(ulam.real(4))), np.zeros(4))
+
+
+@pytest.mark.parametrize("name", FUNCTIONS | COLLAPSING | NOT_COLLAPSING)
+def test_value_and_gradient(name):
+    density, point = compiled((FUNCTIONS | COLLAPSING | NOT_COLLAPSING)[name]), np.array([0.3, -0.7, 1.1, 0.5])
+    assert density.model.evaluate.engine == "lanes", density.model.evaluate.reason
+    (value,), (gradient,) = density.evaluate(point[None])
+    assert value == pytest.approx(density.call_user({"x": point}), rel=1e-9)
+    rises = [density.call_user({"x": point + h}) - density.call_user({"x": point - h}) for h in 1e-5 * np.eye(4)]
+    np.testing.assert_allclose(gradient, np.array(rises) / 2e-5, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", COLLAPSING | NOT_COLLAPSING)
+def test_sums_of_squares_collapse(name):
+    factors = [a for a in compiled((COLLAPSING | NOT_COLLAPSING)[name]).data if a.ndim == 2 and len(a) == a.shape[1]]
+    assert bool(factors) == (name in COLLAPSING)
+
+
+def test_tracing_leaves_the_libraries_and_the_data_alone():
+    before = np.log, np.array, jax.config.jax_enable_x64, np.geterr(), y.copy()
+    compiled(in_place)
+    compiled(mixes_jax_and_numpy)
+    assert (np.log, np.array, jax.config.jax_enable_x64, np.geterr()) == before[:4]
+    np.testing.assert_array_equal(y, before[4])
