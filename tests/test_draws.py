@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 
@@ -50,6 +52,22 @@ def test_expect_takes_any_python_function(draws, assert_right):
     assert (traced.value, traced.error) == (plain.value, plain.error)
     assert_right(traced, np.exp(-1), 0.02)
     assert_right(draws.expect(lambda tau, z: z**2), np.ones((2, 3)), 0.05)
+
+
+def test_expect_with_some_of_the_names(draws):
+    assert draws.expect(lambda tau: tau).value == pytest.approx(draws["tau"].mean())
+
+
+def test_expect_draws_a_new_random_number_for_each_point(draws, assert_right):
+    rng = np.random.default_rng(0)
+    assert_right(draws.expect(lambda z: z[0, 0] + rng.normal() > 2), 0.0786496, 0.007)
+
+
+def test_draws_can_be_pickled(draws):
+    copy = pickle.loads(pickle.dumps(draws))
+    assert str(copy) == str(draws)
+    with pytest.raises(ulam.InputError, match="original"):
+        copy.extend(ess=5000)
 
 
 def test_expect_names_a_point_where_g_is_nan(draws):

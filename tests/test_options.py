@@ -38,6 +38,15 @@ def test_fixed_draws_and_chains(chains, assert_right):
     assert_right(draws.expect(lambda a, b: b), 3, 0.07)
 
 
+@pytest.mark.parametrize(
+    ("size", "options"), [(50, {"draws": 200}), (3, {"draws": 100}), (3, {"draws": 1000, "chains": 1})]
+)
+def test_short_sound_runs_raise_no_alarm(size, options):
+    assert not any(
+        ulam.sample(lambda x: -x @ x / 2, ulam.real(size), rng=seed, **options).problems for seed in range(20)
+    )
+
+
 @pytest.mark.parametrize("warmup", [0, 1, 13, 30, 150, 1000])
 def test_warmup_is_exact(warmup):
     assert f"after {warmup:,} of warm-up" in str(run(warmup=warmup, draws=3000))
@@ -95,6 +104,7 @@ def test_out_of_time_keeps_the_draws_so_far(options):
     assert draws.problems[0].kind == "time"
     assert draws["b"].size
     assert "max_seconds" in str(draws)
+    assert draws.extend(ess=2000).stats["acceptance_rate"].mean() > 0.7
 
 
 def test_a_higher_target_accept_gives_shorter_steps():

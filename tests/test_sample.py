@@ -79,6 +79,22 @@ def test_scales_eighteen_powers_of_ten_apart(space, assert_right):
     assert_right(draws.expect(lambda x: np.outer(standard(x), standard(x))), [[1, 0.9], [0.9, 1]], 0.07)
 
 
+@pytest.mark.parametrize(
+    ("space", "mean", "sd"),
+    [
+        (ulam.positive(), 1000, 0.01),
+        (ulam.positive(), 299792458, 1),
+        (ulam.positive(), 6.674e-11, 1e-15),
+        (ulam.interval(0, 1e6), 365.25, 1e-3),
+        (ulam.real(2), np.array([6e23, 1.6e-19]), np.array([1e21, 1e-21])),
+        (ulam.positive(2), np.array([6e23, 1.6e-19]), np.array([1e21, 1e-21])),
+    ],
+)
+def test_a_precise_value_far_from_the_starts(space, mean, sd, assert_right):
+    draws = ulam.sample(lambda x: -np.sum(((x - mean) / sd) ** 2) / 2, space, rng=1)
+    assert_right(draws.expect(lambda x: ((x - mean) / sd) ** 2), 1, 0.07)
+
+
 def test_centred_funnel(assert_right):
     space = {"v": ulam.real(), "x": ulam.real(9)}
     draws = ulam.sample(lambda v, x: -(v**2) / 18 - 4.5 * v - x @ x * np.exp(-v) / 2, space, rng=1)

@@ -22,10 +22,10 @@ def swallows_the_failure(x):
         return -x @ x
 
 
-def writes_through_a_view(x):
-    view = x[:1]
-    view *= 3
-    return -x @ x
+def fills_its_own_array(x):
+    buffer = np.ones(2)
+    np.multiply(x, 3, out=buffer)
+    return -buffer @ buffer - x @ x
 
 
 @pytest.mark.parametrize(
@@ -44,7 +44,7 @@ def writes_through_a_view(x):
         (lambda x: -x @ x + np.random.default_rng().normal(), "one value at one point"),
         (branches, r"branches on a parameter.*test_trouble.py, line \d+: `if x\[0\] > 5:`"),
         (swallows_the_failure, "branches on a parameter"),
-        (writes_through_a_view, "writes through a view"),
+        (fills_its_own_array, "fills an array of its own"),
         (lambda x: stats.norm.logpdf(x).sum(), "must be traceable"),
         ("density", "must be a function"),
     ],

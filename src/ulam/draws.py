@@ -41,7 +41,8 @@ class Draws(Mapping[str, np.ndarray]):
 
     def __init__(self, driver: Driver, method: NUTS, problems: tuple[Problem, ...]) -> None:
         assert driver.kept
-        self._driver, self._kept, self._space = driver, driver.kept, driver.density.space
+        self._driver: Driver | None = driver
+        self._kept, self._space, self._heading = driver.kept, driver.density.space, driver.describe()
         self._arrays: dict[str, np.ndarray] = {}
         self.method, self.engine, self.problems = method, driver.sampler.engine, problems
         self.evaluations = driver.density.evaluations
@@ -63,6 +64,9 @@ class Draws(Mapping[str, np.ndarray]):
 
     __eq__, __hash__ = object.__eq__, object.__hash__
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_driver": None}  # Compiled code can be neither copied nor pickled.
+
     def __repr__(self) -> str:
         return repr(self.summary())
 
@@ -75,28 +79,24 @@ class Draws(Mapping[str, np.ndarray]):
 
     @cached_property
     def _summary(self) -> Summary:
-        kept, sampler = self._kept, self._driver.sampler
+        kept = self._kept
         mean, sd, error = mean_error(kept.unrolled)
         if (angles := kept.is_angle).any():
             mean[angles], error[angles] = circular_mean_error(kept.table[angles])
         quantiles = np.quantile(kept.unrolled, list(_QUANTILES.values()), axis=(1, 2))
         quantiles[:, angles] = wrapped(quantiles[:, angles])
         columns = {"mean": mean, "error": error, "sd": sd, **dict(zip(_QUANTILES, quantiles))}
-        heading = (
-            f"{sampler.describe()}, on {self.engine}: {sampler.chains} chains × {kept.length:,} draws, "
-            f"after {self._driver.discarded:,} of warm-up"
-        )
-        if sampler.engine_reason:
-            heading += f"\nXLA ran it because {sampler.engine_reason}."
-        return Summary(self._space.labels, columns | kept.diagnostics._asdict(), heading, self.problems)
+        return Summary(self._space.labels, columns | kept.diagnostics._asdict(), self._heading, self.problems)
 
     def expect(self, g: Callable[..., Any]) -> Estimate:
-        """The mean of `g`, which takes a point as the density does, without `args`. It may return an array.
+        """The mean of `g`, which takes a point as the density does, without `args`, or only some of its names.
 
-        The estimate carries the problems of the draws as well as its own.
+        `g` may return an array. The estimate carries the problems of the draws as well as its own.
         """
-        points = {name: self._kept.values(name).reshape(-1, *d.shape) for name, d in self._space.domains.items()}
-        values = at_each(UserFunction("g", g, self._space), points)
+        user = UserFunction.of_some("g", g, self._space)
+        values = at_each(
+            user, {name: self._kept.values(name).reshape(-1, *d.shape) for name, d in user.space.domains.items()}
+        )
         mean, error, problems = average(values.reshape(*self._kept.table.shape[1:], *values.shape[1:]))
         announce(problems)
         return Estimate(mean, error, self.evaluations, (*self.problems, *problems))
@@ -104,6 +104,8 @@ class Draws(Mapping[str, np.ndarray]):
     def extend(self, *, ess: float, progress: bool | None = None, max_seconds: float | None = None) -> Draws:
         """New `Draws` that begin with these, and go on until every parameter has `ess` effective draws."""
         ess, deadline = number_between("ess", ess), deadline_after(max_seconds)
+        if self._driver is None:
+            raise InputError("Only the original draws can be extended, not a copy or a pickle. Call sample again.")
         check_room(self._space, self._driver.sampler.chains, ess=ess)
         old = self._driver.density
         density = Density(old.user, np.zeros(self._space.size))
@@ -112,7 +114,9 @@ class Draws(Mapping[str, np.ndarray]):
         density.evaluations = self.evaluations
         with Progress(progress) as report:
             driver = self._driver.resumed(density, report, deadline)
-            problems = driver.until(ess, remedies=False)
+            if is_new := not driver.is_warm:  # Time ran out in warm-up, so the one draw there is must not be kept.
+                driver.start(None)
+            problems = driver.until(ess, remedies=is_new)
         return Draws(driver, self.method, problems)
 
     def to_pandas(self) -> pd.DataFrame:
@@ -126,6 +130,6 @@ class Draws(Mapping[str, np.ndarray]):
 
 
 def deadline_after(max_seconds: float | None) -> float:
-    return (
-        math.inf if max_seconds in (None, math.inf) else time.monotonic() + number_between("max_seconds", max_seconds)
-    )
+    if max_seconds is None or (isinstance(max_seconds, float) and max_seconds == math.inf):
+        return math.inf
+    return time.monotonic() + number_between("max_seconds", max_seconds)

@@ -60,8 +60,8 @@ def covariance(*shape, odd=(-50.0,)):
 
 
 x = f(9, odd=EXTREME)
-UNARY = """neg abs sign sqrt rsqrt floor ceil is_finite exp exp2 expm1 log log1p logistic tanh sin cos tan asin acos atan
-sinh cosh asinh acosh atanh cbrt erf erfc lgamma digamma square stop_gradient"""
+UNARY = """neg abs sign sqrt rsqrt floor ceil is_finite exp exp2 expm1 log log1p logistic tanh sin cos tan asin acos
+atan sinh cosh asinh acosh atanh cbrt erf erfc lgamma digamma square stop_gradient"""
 TYPES = [bool, np.int8, np.int32, np.uint32, np.int64, np.float32, np.float64]
 COMPARISONS = ["eq", "ne", "lt", "le", "gt", "ge"]
 INTEGRAL = "add sub mul div rem max min bitwise_and bitwise_or bitwise_xor shift_left shift_right_logical"

@@ -31,7 +31,14 @@ def advance(engine="lanes", chains=CHAINS, step=0.9, tolerance=1.0, max_depth=6)
     metric = Metric.of(np.array([0.8, 1.5]), np.array([[0.6, 0.8]]), np.array([1.3]))
     dynamics = leapfrog.Dynamics((), metric, np.float64(tolerance), np.int64(8))
     settings = nuts.Settings(
-        dynamics, np.int64(0), np.int64(STEPS), np.int64(max_depth), np.int64(4), np.float64(0.8), np.float64(0)
+        dynamics,
+        np.int64(0),
+        np.int64(STEPS),
+        np.int64(max_depth),
+        np.int64(4),
+        np.float64(0.8),
+        np.float64(0),
+        np.float64(np.inf),
     )
     start = nuts.Chain(random.keys(rng, CHAINS)[:chains], exact_draws(rng, CHAINS)[:chains], np.full(chains, step))
     kernel = partial(nuts.run, leapfrog.leapfrog(lambda _, x: jax.value_and_grad(log_density)(x)), STEPS)

@@ -49,6 +49,28 @@ def in_place(v):
     return np.sum((y - alias) ** 2) + v.sum() + total * kept
 
 
+def writes_through_views(v):
+    matrix, ordered = np.outer(v, v), v.copy()
+    row, transposed, element, picked = matrix[1], matrix.T, matrix[1, 2], matrix[[1]]
+    matrix[0][1] = 5
+    row *= 2
+    transposed[3, :2] += v[:2]
+    matrix.ravel()[::5] -= 1
+    picked += 1
+    ordered[ordered < 0] = 0.25
+    for line in matrix[2:]:
+        line /= 3
+    return np.sum(matrix * X[:4]) + row @ ordered + transposed[1, 0] * element + picked.sum()
+
+
+def reuses_a_buffer(v):
+    mean, column = 0.0, np.ones(400)
+    for coefficient in v:
+        mean = mean + coefficient * column
+        column *= y
+    return np.sum((y - mean) ** 2) + np.sum(np.sin(mean / 9))
+
+
 def imports_inside(v):
     import numpy
 
@@ -78,6 +100,11 @@ FUNCTIONS = {
     "callable object": Model(),
     "bound method": lambda v, model=Model(): model.predict(v).mean(),  # noqa: B008
     "in place": in_place,
+    "writes through views": writes_through_views,
+    "reuses a buffer": reuses_a_buffer,
+    "dot methods": lambda v: np.sin(X.dot(v)).dot(y) + X[:4].T.dot(v).dot([1, 2, 3, 4]),
+    "lists as arrays": lambda v: np.concatenate([[0], v]) @ np.hstack([v, [2]]) + np.polyval([v[0], 1], y).sum(),
+    "lists as options": lambda v: np.average(v, weights=[1, 2, 3, 4]) + logsumexp(np.reshape(v, [2, 2]), b=[0.3, 0.7]),
     "imports inside": imports_inside,
     "unpacks": unpacks,
     "gaussian process": gaussian_process,
@@ -85,7 +112,7 @@ FUNCTIONS = {
         special.gammaln(groups + np.exp(v[0])).sum() + logsumexp([v[1], v[2]]) + special.log_ndtr(v[3])
     ),
     "more special": lambda v: (
-        special.log_expit(v).sum() + special.xlogy(groups, special.expit(v[0])).sum() + special.psi(v[1] ** 2)
+        special.log_expit(v).sum() + special.xlogy(groups, special.expit(v[0])).sum() + special.betaln(v[1] ** 2, 3)
     ),
     "logaddexp": lambda v: (
         np.logaddexp(v[0], [0.0, -np.inf, 50.0]).sum() + np.logaddexp.reduce(v) + np.logaddexp(v[1], v[1])
@@ -137,6 +164,25 @@ def test_value_and_gradient(name):
 def test_sums_of_squares_collapse(name):
     factors = [a for a in compiled((COLLAPSING | NOT_COLLAPSING)[name]).data if a.ndim == 2 and len(a) == a.shape[1]]
     assert bool(factors) == (name in COLLAPSING)
+
+
+def test_sorting_in_place():
+    def function(v):
+        v.sort()
+        return v @ np.arange(4)
+
+    assert compiled(function).evaluate(np.array([[3.0, 2, 1, 0]]))[0] == 14
+
+
+def test_a_namesake_from_another_module_is_not_mistaken():
+    with pytest.raises(ulam.InputError, match="polyval"):
+        compiled(lambda v: np.polynomial.polynomial.polyval(y, v).sum())
+
+
+def test_data_at_the_limit_of_precision_is_not_collapsed():
+    far = 1e9 + 1e-3 * y
+    (value,), _ = compiled(lambda v: np.sum(((far - v[0]) / 1e-3) ** 2)).evaluate(np.full((1, 4), 1e9))
+    assert value == pytest.approx(np.sum(((far - 1e9) / 1e-3) ** 2), rel=1e-9)
 
 
 def test_tracing_leaves_the_libraries_and_the_data_alone():

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
 
@@ -31,10 +31,7 @@ def shares(count: int) -> list[range]:
 def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """`[work(item) for item in items]`, with a thread for each item. The calling thread takes the first."""
     others = [_pool().submit(work, item) for item in items[1:]]
-    try:
-        return [work(item) for item in items[:1]] + [future.result() for future in others]
-    finally:
-        wait(others)  # Native code may still be writing to arrays that the caller is about to free.
+    return [work(item) for item in items[:1]] + [future.result() for future in others]
 
 
 @cache

@@ -80,6 +80,11 @@ class Closure(NamedTuple):
     data: tuple[np.ndarray, ...]
     has_control_flow: bool
 
+    def same_as(self, other: Closure) -> bool:
+        return self.key == other.key and all(
+            np.array_equal(a, b, equal_nan=True) for a, b in zip(self.data, other.data)
+        )
+
 
 def close(function: Callable[..., Any], *examples: Any) -> Closure:
     """Trace `function`, and lift its arrays and floats out as data: first a vector of the floats, then the arrays."""

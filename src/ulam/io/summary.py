@@ -30,6 +30,8 @@ class Summary:
     problems: tuple[Problem, ...]
 
     def __getitem__(self, column: str) -> dict[str, float]:
+        if column not in self.columns:
+            raise KeyError(f"There is no column {column!r}. The summary has {', '.join(self.columns)}.")
         return dict(zip(self.labels, self.columns[column].tolist()))
 
     def to_pandas(self) -> pd.DataFrame:

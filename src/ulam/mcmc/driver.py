@@ -49,6 +49,7 @@ class Driver:
     deadline: float = math.inf
     kept: Kept | None = None
     discarded: int = 0  # transitions a chain before the first draw that was kept
+    is_warm: bool = False
     _pace: float = field(default=math.inf, repr=False)  # seconds a transition
     _made: int = field(default=0, repr=False)  # transitions since then
     _reach: float = field(default=10.0, repr=False)  # how far out the density was last seen to fall
@@ -59,6 +60,12 @@ class Driver:
         other.sampler, other.density = self.sampler.fork(density), density
         other.report, other.deadline, other._timed_out = report, deadline, False
         return other
+
+    def describe(self) -> str:
+        sampler, length = self.sampler, self.kept.length if self.kept else 0
+        shape = f"{sampler.chains} chains × {length:,} draws, after {self.discarded:,} of warm-up"
+        reason = f"\nXLA ran it because {sampler.engine_reason}." if sampler.engine_reason else ""
+        return f"{sampler.describe()}, on {sampler.engine}: {shape}{reason}"
 
     def _chunks(self, count: int) -> Iterator[Chunk]:
         """Make `count` transitions, in pieces short enough to stay responsive. The pieces never change the result."""
@@ -90,8 +97,10 @@ class Driver:
         return Chunk.join(chunks)
 
     def start(self, warmup: int | None) -> None:
+        self._drop_draws()
         with suppress(_OutOfTime):
             self.sampler.warm_up(self._discard, warmup)
+            self.is_warm = True
         self.sampler.freeze()
 
     def _keep(self, length: int, expected: float) -> Kept:
@@ -153,14 +162,17 @@ class Driver:
             self.sampler, self.discarded = before
             return False
         self.sampler.freeze()
-        self.kept, self.discarded, self._made = None, self.discarded + self._made, 0
+        self._drop_draws()
         return True
+
+    def _drop_draws(self) -> None:
+        self.kept, self.discarded, self._made = None, self.discarded + self._made, 0
 
     def _judge(self, kept: Kept, mixing: list[Problem], complete: bool) -> tuple[Problem, ...]:
         problems = [*mixing, *self.sampler.problems(slow=bool(mixing)), *verdict.of_density(self.density, kept)]
         if self._timed_out and not complete:
             message = (
-                f"The run reached max_seconds with {kept.length:,} draws a chain. Allow more time, or call extend()."
+                f"The run reached max_seconds at draw {kept.length:,} of each chain. Allow more time, or call extend()."
             )
             problems.insert(0, Problem("time", message))
         return tuple(problems)

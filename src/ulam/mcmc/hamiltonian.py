@@ -60,10 +60,10 @@ class Hamiltonian:
 
     def _arguments(self, count: int) -> tuple[nuts.Settings, nuts.Chain]:
         tuning = self.tuning
-        limits = (_TOLERANCE, _HALVINGS) if tuning.halves else (np.inf, 0)
+        limits = (_TOLERANCE, _HALVINGS) if tuning.windfall == np.inf else (np.inf, 0)
         dynamics = Dynamics(self.density.data, self.metric, np.float64(limits[0]), np.int64(limits[1]))
         counts = map(np.int64, (self._transitions, count, tuning.max_depth, self._stint))
-        rates = map(np.float64, (tuning.target_accept, tuning.learning_rate))
+        rates = map(np.float64, (tuning.target_accept, tuning.learning_rate, tuning.windfall))
         return nuts.Settings(dynamics, *counts, *rates), nuts.Chain(self._keys, self.position, self.step)
 
     def advance(self, count: int) -> Chunk:
@@ -103,6 +103,7 @@ class Hamiltonian:
         )
 
     def warm_up(self, run: Run, length: int | None) -> None:
+        self.tuning = warmup.Tuning(self.method.target_accept, self.method.max_depth)
         warmup.warm_up(self, run, length)
 
     def freeze(self) -> None:
@@ -158,7 +159,7 @@ class Hamiltonian:
 
     def fork(self, density: Density) -> Hamiltonian:
         other = copy.copy(self)  # No method changes an array in place.
-        other.density = density
+        other.density, other.rng = density, copy.deepcopy(self.rng)
         return other
 
     def describe(self) -> str:

@@ -140,6 +140,7 @@ def _stretches(x: np.ndarray, g: np.ndarray, headroom: float) -> tuple[np.ndarra
 def _candidates(x: np.ndarray, g: np.ndarray, old: Metric, count: int) -> np.ndarray:
     """An orthonormal basis for the directions in use, and those in which draws or gradients vary most."""
     columns = [old.directions.reshape(-1, len(old.scale))[: min(old.rank, count)].T]
-    for rows in (x, g) if count else ():
+    spacing = -(-len(x) // 512)  # More rows would add little but the cost of the eigenvectors.
+    for rows in (x[::spacing], g[::spacing]) if count else ():
         columns.append(rows.T @ np.linalg.eigh(rows @ rows.T)[1][:, -count:])
     return np.linalg.qr(np.hstack(columns))[0]

@@ -34,6 +34,7 @@ class Settings(NamedTuple):
     stint: Any  # a power of two; it changes the speed, never the draws
     target_accept: Any
     learning_rate: Any  # of each chain's step size; zero whenever draws are kept
+    windfall: Any  # a gain in log density that excuses energy errors; infinite whenever draws are kept
 
 
 class Chain(NamedTuple):
@@ -86,6 +87,7 @@ class Tree(NamedTuple):
     weight: Array
     candidate: Draw  # chosen from the doubling under way, which weighs `new_weight` so far
     new_weight: Array
+    start_lp: Array
     start_energy: Array
     acceptance: Array
     evaluations: Array
@@ -122,6 +124,7 @@ def plant(tree: Tree, momentum: Array, step: Array) -> Tree:
         size=jnp.int64(1),
         weight=jnp.float64(1),
         new_weight=jnp.float64(0),
+        start_lp=lp,
         start_energy=root.energy,
         acceptance=jnp.float64(0),
         evaluations=jnp.int64(0),
@@ -172,10 +175,10 @@ def takes(uniform: Array, weight: Array, against: Array) -> Array:
     return uniform * against < weight
 
 
-def grow(advance: Leapfrog, dynamics: Dynamics, tree: Tree, words: tuple[Array, Array]) -> Tree:
+def grow(advance: Leapfrog, settings: Settings, tree: Tree, words: tuple[Array, Array]) -> Tree:
     """Add one point to the trajectory."""
-    point, outcome, halvings, evaluations = stride(advance, dynamics, tree.front, tree.step)
-    fall = tree.start_energy - point.energy
+    point, outcome, halvings, evaluations = stride(advance, settings.dynamics, tree.front, tree.step)
+    fall = tree.start_energy - point.energy + jnp.fmax(point.lp - tree.start_lp - settings.windfall, 0.0) / 2
     # A smooth step that loses so much at once has met a stand-in for −inf, such as −1e30.
     lost = jnp.where(point.energy - tree.front.energy > DIVERGENCE / 2, Outcome.WALL, Outcome.DIVERGED)
     outcome = jnp.where((outcome == Outcome.FINE) & (fall < -DIVERGENCE), lost, outcome)
@@ -205,6 +208,7 @@ def grow(advance: Leapfrog, dynamics: Dynamics, tree: Tree, words: tuple[Array, 
         weight=jnp.where(complete, tree.weight + new_weight, tree.weight),
         candidate=candidate,
         new_weight=jnp.where(complete, 0.0, new_weight),
+        start_lp=tree.start_lp,
         start_energy=tree.start_energy,
         # A step that had to be halved counts as refused, since this tunes the size of whole steps.
         acceptance=tree.acceptance + jnp.where(halvings == 0, jnp.minimum(weight, 1.0), 0.0),
@@ -239,7 +243,7 @@ def run(advance: Leapfrog, capacity: int, settings: Settings, chain: Chain) -> t
             in_step = ~ended(tree) & (tree.size & (settings.stint - 1) == beat)
             number = settings.first + done
             return _only_if(
-                in_step, lambda: grow(advance, dynamics, tree, random.words(chain.key, number, tree.size)), tree
+                in_step, lambda: grow(advance, settings, tree, random.words(chain.key, number, tree.size)), tree
             )
 
         tree = lax.fori_loop(0, settings.stint, tick, tree)
@@ -263,7 +267,8 @@ def run(advance: Leapfrog, capacity: int, settings: Settings, chain: Chain) -> t
     draw = Draw.at(start)
     stacks = Span(*[jnp.zeros((DEEPEST + 1, size))] * 3)
     count = jnp.int64(0)
-    seed = Tree(start, start, zero, count, stacks, draw, zero, draw, zero, zero, zero, count, count, jnp.bool(False))
+    fields = start, start, zero, count, stacks, draw, zero, draw, zero
+    seed = Tree(*fields, zero, zero, zero, count, count, jnp.bool(False))  # `plant` fills in the rest.
     state = (
         count,
         plant(seed, momenta[0], chain.step),

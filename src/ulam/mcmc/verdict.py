@@ -12,13 +12,15 @@ from ulam.stats.diagnostics import chance_r_hat
 from ulam.targets.density import Density
 
 _ENOUGH_ESS = 200  # With fewer effective draws, error bars and the diagnostics themselves are unreliable.
+_CHECKED_ROWS = 4
 _FAR = 1e150  # Beyond this, squares overflow.
 
 
 def of_fixed_run(kept: Kept) -> list[Problem]:
     """A run of a given length has no goal, so only a clear failure is a problem."""
     numbers, chains, _ = kept.table.shape
-    ess = max(_ENOUGH_ESS, np.fmin.reduce(kept.diagnostics.ess_bulk, initial=np.inf))
+    # R-hat also compares the chains' spreads, which mix about half as fast as their tails.
+    ess = max(_ENOUGH_ESS, np.fmin.reduce(np.fmin(*kept.diagnostics[:2]), initial=kept.table[0].size) / 2)
     return of_mixing(kept, _ENOUGH_ESS, chance_r_hat(numbers, chains, ess))
 
 
@@ -31,7 +33,7 @@ def of_mixing(kept: Kept, ess: float, limit: float) -> list[Problem]:
         return ", ".join(labels[k] for k in worst[:3]) + f" and {len(worst) - 3} more" * (len(worst) > 3)
 
     if kept.length < 4:
-        return [Problem("low_ess", f"With {kept.length} draws a chain nothing can be checked. Draw at least 100.")]
+        return [Problem("low_ess", "With fewer than 4 draws a chain nothing can be checked. Draw at least 100.")]
     if (still := np.isnan(bulk)).any():
         message = (
             f"{names(still, still * 1.0)} never moved. Check that the density is smooth and finite around the start, "
@@ -64,14 +66,15 @@ def of_mixing(kept: Kept, ess: float, limit: float) -> list[Problem]:
 def of_density(density: Density, kept: Kept) -> list[Problem]:
     """Check kept draws against the user's own function, and against the limits of floats."""
     lp, problems = kept.stats["lp"], []
-    # The highest draw is where a wrong formula would have drawn the chains.
-    for chain, draw in (divmod(int(lp.argmax()), kept.length), (-1, -1)):
+    # A wrong formula shows where it has drawn the chains, or in the tails.
+    rows = [lp, *kept.table[:: -(-len(kept.table) // _CHECKED_ROWS)]]
+    for chain, draw in sorted({divmod(int(k), kept.length) for row in rows for k in (row.argmax(), row.argmin())}):
         if problem := density.disagreement(kept.point(chain, draw), lp[chain, draw]):
             problems.append(problem)
             break
     for name, domain in kept.space.domains.items():
-        rows = kept.table[kept.space.rows[name]]
-        lowest, highest = rows.min(axis=(1, 2)), rows.max(axis=(1, 2))
+        table = kept.table[kept.space.rows[name]]
+        lowest, highest = table.min(axis=(1, 2)), table.max(axis=(1, 2))
         if max(-lowest.min(), highest.max()) > 1e300:
             _refuse(density, name)
         if domain.touches_edge(lowest, highest):

@@ -5,7 +5,8 @@
 3. Settle: longer windows, until the chains mix within one and a new metric no longer shortens the trajectories.
 4. Fix the metric, and tune one step size for all chains.
 
-No optimiser runs first: in a hierarchical model it would head for the neck of the funnel, far from the mass.
+An optimiser steps in only if the chains are still vastly far from the mass after several windows. Run first, it would
+take the chains of a hierarchical model into the neck of its funnel.
 """
 
 from __future__ import annotations
@@ -14,13 +15,14 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ulam.mcmc import metric
+from ulam.mcmc import metric, scouting
 from ulam.mcmc.metric import Metric
 from ulam.mcmc.sampler import Chunk, Run
 from ulam.targets.density import Density
 
 _SHORT_WINDOW, _FIRST_WINDOW, _LAST_WINDOW = 6, 16, 12
 _MOST_CLIMBING, _MOST_SETTLING = 600, 1000
+_MOST_NUMBERS = 1 << 23  # in the positions of one window
 _FEW_CHAINS = 16  # Fewer chains than this pool less, so their windows are longer.
 
 
@@ -28,7 +30,7 @@ class Tuning(NamedTuple):
     target_accept: float
     max_depth: int
     learning_rate: float = 0.0
-    halves: bool = True  # whether rough steps are halved
+    windfall: float = np.inf  # If finite, the chains are climbing: they take such gains greedily, and halve no steps.
 
 
 class Chains(Protocol):
@@ -42,8 +44,7 @@ class Chains(Protocol):
 
 def warm_up(chains: Chains, run: Run, length: int | None) -> None:
     """Tune in exactly `length` transitions, or with None in as many as it takes."""
-    chains.metric = Metric.of(_probe_scale(chains.density, chains.position, chains.rng))
-    chains.step = np.full(len(chains.position), 0.5 * chains.position.shape[1] ** -0.25)
+    _start_afresh(chains)
     if length is None:
         _climb(chains, run, _MOST_CLIMBING)
         _settle(chains, run, _MOST_SETTLING, stop_early=True)
@@ -65,31 +66,17 @@ def _window(chains: Chains, length: int) -> int:
     return round(length * max(1.0, _FEW_CHAINS / len(chains.position)) ** 0.7)
 
 
-def _probe_scale(density: Density, position: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Each coordinate's scale, from how its gradient answers a nudge. Each round halves the error of the logarithms."""
-    position = position[np.arange(_FEW_CHAINS) % len(position)]
-    _, gradient = density.evaluate(position)
-    scale = np.ones(position.shape[1])
-    for _ in range(12):
-        with np.errstate(all="ignore"):
-            moved = position + np.maximum(0.1 * scale, 1e-9 * abs(position)) * rng.choice([-1, 1], position.shape)
-            value, answer = density.evaluate(moved)
-            if not (finite := np.isfinite(value) & np.isfinite(answer).all(axis=1)).any():
-                scale = scale / 100
-                continue
-            guesses = np.sort((np.sqrt(abs(moved - position)) / np.sqrt(abs(answer - gradient)))[finite], axis=0)
-            guess = guesses[len(guesses) // 2]
-            # Where the density is flat or linear, only the size of the start hints at the units.
-            old, scale = scale, np.where((guess > 0) & (guess < np.inf), guess, np.maximum(scale, abs(position[0])))
-        if (abs(np.log(scale / old)) < 1).all():
-            break
-    return scale
+def _start_afresh(chains: Chains) -> None:
+    chains.metric = Metric.of(scouting.probe_scale(chains.density, chains.position, chains.rng))
+    chains.step = np.full(len(chains.position), 0.5 * chains.position.shape[1] ** -0.25)
 
 
 def _adapt(chains: Chains, run: Run, length: int, tuning: Tuning) -> tuple[Chunk, np.ndarray]:
     """Run a window and take a new metric from it. Returns the window and its gradients."""
     usual, chains.tuning = chains.tuning, tuning
-    window = run(length)
+    longest = max(_FIRST_WINDOW, _MOST_NUMBERS // chains.position.size)
+    for remaining in range(length, 0, -longest)[::-1]:  # Of a window too large to hold, only the end counts.
+        window = run(min(remaining, longest))
     chains.tuning = usual
     count, _, size = window.positions.shape
     gradients = chains.density.evaluate(window.positions.reshape(-1, size))[1].reshape(count, -1, size)
@@ -109,15 +96,20 @@ def _climb(chains: Chains, run: Run, budget: int) -> int:
     while used + length <= budget:
         # Far from the mass every step has a large energy error, and a long trajectory only swings back and forth.
         depth = min(chains.tuning.max_depth, 4 + used // (3 * length))
-        window, gradients = _adapt(chains, run, length, Tuning(0.7, depth, learning_rate=1.5, halves=False))
+        window, gradients = _adapt(chains, run, length, Tuning(0.7, depth, learning_rate=1.5, windfall=5 * noise))
         chains.step = (
             chains.step * 1.5
         )  # Too long a step is found out, and shortened, at less cost than too short a one.
         used += length
         lp = window.stats["lp"]
         behind = lp[:, -1] < lp[:, -1].max() - 5 * noise
-        climbing = lp[:, -1] - lp[:, 0] > noise
-        if used > length and climbing.mean() < 0.25 and not (climbing & behind).any():
+        # A chain whose steps are all refused has not arrived: it is still finding its step size.
+        climbing = (lp[:, -1] - lp[:, 0] > noise) | (window.stats["acceptance_rate"].mean(axis=1) < 0.2)
+        if used in (5 * length, 15 * length) and np.ptp(lp) > (vast := 100 * (size + 10)):
+            # Chains this far apart need different scales, so the shared metric holds them all back.
+            chains.position = scouting.ascend(chains.density, chains.position, vast)
+            _start_afresh(chains)
+        elif used > length and climbing.mean() < 0.25 and not (climbing & behind).any():
             _restart_strays(chains, window, gradients)
             break
     return used

@@ -180,15 +180,15 @@ def _correlation_time(covariances: np.ndarray, between: np.ndarray, length: int)
 
 
 def chance_r_hat(quantities: int, chains: int, ess: float) -> float:
-    """An R-hat, from 1.01 to 1.05, that the worst quantity of a sound run is unlikely to reach by chance.
+    """An R-hat, from 1.01 to 1.1, that the worst quantity of a sound run is unlikely to reach by chance.
 
     R-hat² − 1 is about χ² / ESS, with a degree of freedom for each half chain.
     """
     from scipy.special import chdtri
 
-    return float(np.clip(np.sqrt(1 + chdtri(2 * chains - 1, 0.002 / quantities) / ess), 1.01, 1.05))
+    return float(np.clip(np.sqrt(1 + chdtri(2 * chains - 1, 0.002 / quantities) / ess), 1.01, 1.1))
 
 
 def r_hat_limit(quantities: int, chains: int, ess: float) -> float:
     """The R-hat that a run aims to get under: 1.01, unless its many chains or quantities would fail that by chance."""
-    return 1.01 if chains <= 16 and quantities <= 100 else chance_r_hat(quantities, chains, ess)
+    return 1.01 if chains <= 16 and quantities <= 100 else min(1.05, chance_r_hat(quantities, chains, ess))

@@ -172,11 +172,20 @@ def _total(form: Form, rows: int) -> Any:
     one_sign = all(square.weights.min() >= 0 or square.weights.max() <= 0 for square in squares)
     if not (one_sign and all(np.isfinite(matrix).all() for matrix in matrices + [term.columns for term in sums])):
         return None
+    factors: list[Any] = [np.linalg.qr(matrix, mode="r") for matrix in matrices]
+    if any(map(_loses_digits, factors)):
+        return None
     parts = [np.hstack([term.columns[0] for term in sums]) @ _coefficients(sums)] if sums else []
-    for square, matrix in zip(squares, matrices):
-        residuals = np.linalg.qr(matrix, mode="r") @ _coefficients(square.terms)
+    for square, factor in zip(squares, factors):
+        residuals = factor @ _coefficients(square.terms)
         parts.append(_times(square.scale, residuals @ residuals * (1.0 if square.weights.min() >= 0 else -1.0)))
     return sum(parts[1:], parts[0])
+
+
+def _loses_digits(factor: np.ndarray) -> bool:
+    """Whether a column is so nearly a combination of the others, without being one, that rounding would show."""
+    novelty = abs(np.diag(factor)) / abs(factor).max(axis=0)[: len(factor)]
+    return bool(((novelty > 1e-13) & (novelty < 1e-9)).any())
 
 
 def _coefficients(terms: list[Term]) -> Any:

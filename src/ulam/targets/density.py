@@ -76,8 +76,7 @@ class Density:
             raise InputError(f"{self.user.name} must have a gradient, but JAX cannot find one: {failure}") from failure
 
     def same_as(self, other: Density) -> bool:
-        equal_data = all(np.array_equal(a, b, equal_nan=True) for a, b in zip(self.data, other.data))
-        return self._closure.key == other._closure.key and equal_data
+        return self._closure.same_as(other._closure)
 
     def evaluate(self, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log density in free coordinates, and its gradient, at each row of `free`."""
@@ -137,7 +136,8 @@ class Density:
         return Problem(
             "mismatch",
             f"{self.user.name} returns {own:.12g} at {describe(point)}, but compiled it gives {compiled:.12g}. Either "
-            "it loses precision there, or it keeps state or writes through a view: make it a plain formula.",
+            "it loses precision there, or it keeps state or fills an array of its own: make it a plain formula. "
+            "Pass pandas columns that need aligning as NumPy arrays.",
         )
 
     def check(self, free: np.ndarray, values: np.ndarray) -> None:

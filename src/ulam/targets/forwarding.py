@@ -1,11 +1,12 @@
-"""Send NumPy's and SciPy's functions to JAX's when an argument is being traced."""
+"""Find JAX's version of a NumPy, SciPy or `math` function, and hand it arguments in the form that it needs."""
 
 from __future__ import annotations
 
 import importlib
-import operator
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NoReturn
 
@@ -13,10 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ulam.targets import collapse, replacements
-
-# The user's own `except` can swallow a failure to trace, so each one is also noted here.
-escapes: ContextVar[list[Untraceable]] = ContextVar("escapes")
+from ulam.targets import replacements
 
 _COUNTERPARTS = {
     "numpy": "jax.numpy",
@@ -26,184 +24,79 @@ _COUNTERPARTS = {
     "scipy.special": "jax.scipy.special",
     "scipy.linalg": "jax.scipy.linalg",
 }
-_UFUNCS = {"sub": "subtract", "mul": "multiply", "truediv": "divide", "pow": "power", "neg": "negative"}
+_TAKE_SEQUENCES = {"concatenate", "stack", "hstack", "vstack", "dstack", "column_stack", "multi_dot"}
 
 
 class Untraceable(Exception):
     """The message completes "The function cannot be traced, because it ..."."""
 
 
+@dataclass
+class Attempt:
+    """What one attempt to trace a function notes on the side."""
+
+    escapes: list[Untraceable] = field(default_factory=list)  # The user's own `except` could swallow them.
+    snapshots: dict[int, np.ndarray] = field(default_factory=dict)
+
+
+attempt: ContextVar[Attempt] = ContextVar("attempt")
+
+
 def escape(what: str) -> NoReturn:
     failure = Untraceable(what)
-    escapes.get([]).append(failure)
+    attempt.get(Attempt()).escapes.append(failure)
     raise failure
 
 
+def snapshot(data: Any) -> np.ndarray:
+    """An array's present content, for JAX to keep: the function may go on to reuse the array as a buffer."""
+    if isinstance(data, np.ma.MaskedArray):
+        escape("combines a parameter with a masked array")
+    array, known = np.asarray(data), attempt.get(Attempt()).snapshots
+    dtype = array.dtype.newbyteorder("=")  # FITS tables are big-endian.
+    if (kept := known.get(id(data))) is None or kept.dtype != dtype or not np.array_equal(kept, array):
+        known[id(data)] = kept = array.astype(dtype)
+    return kept
+
+
 def library_of(function: Any) -> str | None:
-    """The public module of a function that can be forwarded."""
-    if isinstance(function, np.ufunc):
-        return "numpy" if getattr(np, function.__name__, None) is function else "scipy.special"
-    module = getattr(function, "__module__", None) or ""
-    return max((name for name in _COUNTERPARTS if f"{module}.".startswith(f"{name}.")), key=len, default=None)
+    """The module that exports a function, if JAX has a counterpart of that module."""
+    name = getattr(function, "__name__", "")
+    return next((module for module in _COUNTERPARTS if getattr(sys.modules.get(module), name, None) is function), None)
 
 
 @cache
-def _counterpart(library: str | None, name: str) -> Any:
-    if (library, name) in replacements.TABLE:
-        return replacements.TABLE[library, name]
-    return getattr(importlib.import_module(_COUNTERPARTS[library]), name, None) if library else None
+def _namesake(library: str, name: str) -> Any:
+    return replacements.TABLE.get((library, name)) or getattr(
+        importlib.import_module(_COUNTERPARTS[library]), name, None
+    )
 
 
-def forward(function: Any, args: Any, kwargs: dict[str, Any], method: str = "__call__") -> Any:
-    """Call JAX's version of a library function, or of a method of a ufunc."""
+def counterpart(function: Any, method: str = "__call__") -> Callable[..., Any]:
+    """JAX's version of a library function, or of a method of a ufunc."""
     library, name = library_of(function), function.__name__
-    counterpart = _counterpart(library, name)
+    found = library and _namesake(library, name)
     if method != "__call__":
-        counterpart = replacements.ufunc_method(counterpart, name, method)
-        name = f"{name}.{method}"
-    if counterpart is None:
-        escape(f"calls {library or function.__module__}.{name} on a parameter")
-    operands = args
-    if isinstance(function, np.ufunc) or name in replacements.TAKE_ONE_ARRAY:
-        count = getattr(function, "nin", 1)
-        args = [*map(_operand, args[:count]), *args[count:]]
-    if isinstance(function, np.ufunc) and library == "scipy.special":
-        args = [jnp.asarray(x, float) for x in args]  # JAX cannot differentiate some of them beside integer counts.
-    result = _apply(counterpart, *args, **kwargs)
-    return _followed(name, operands, result) if library == "numpy" and not kwargs else result
+        found, name = replacements.ufunc_method(found, name, method), f"{name}.{method}"
+    if not found:
+        escape(f"calls {library or getattr(function, '__module__', 'the ufunc')}.{name} on a parameter")
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if isinstance(function, np.ufunc) and library == "scipy.special":
+            return found(*(jnp.asarray(x, float) for x in args), **kwargs)  # JAX's gradients fail on integer counts.
+        if name in _TAKE_SEQUENCES and isinstance(args[0], list | tuple):
+            return found([as_array(piece) for piece in args[0]], *args[1:], **kwargs)
+        try:
+            return found(*args, **kwargs)
+        except (TypeError, AttributeError):
+            # NumPy takes lists for arrays, and JAX does not. The first try left them, as one may be a shape.
+            options = {key: as_array(x) if isinstance(x, list) else x for key, x in kwargs.items()}
+            return found(*map(as_array, args), **options)
+
+    return call
 
 
-def _followed(operation: str, operands: Any, result: Any) -> Any:
-    """The result of an operation, with what `collapse` can say about it."""
-    if isinstance(result, Traced) and len(operands) == collapse.OPERANDS.get(operation):
-        forms = [x.form if isinstance(x, Traced) else None for x in operands]
-        result.array, result.form = collapse.follow(operation, unwrap(operands), forms, result.array)
-    return result
-
-
-def _operand(value: Any) -> Any:
-    return jnp.asarray(unwrap(value)) if isinstance(value, list | tuple) else unwrap(value)
-
-
-def _apply(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    return wrap(function(*unwrap(args), **unwrap(kwargs)))
-
-
-def is_traced(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return any(map(is_traced, value))
-    return isinstance(value, Traced | jax.core.Tracer)
-
-
-def wrap(value: Any) -> Any:
-    return jax.tree.map(lambda leaf: Traced(leaf) if isinstance(leaf, jax.Array) else leaf, value)
-
-
-def unwrap(value: Any) -> Any:
-    if isinstance(value, Traced):
-        return value.array
-    if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(map(unwrap, value))
-    if isinstance(value, dict):
-        return {key: unwrap(item) for key, item in value.items()}
-    if isinstance(value, np.ma.MaskedArray):
-        escape("combines a parameter with a masked array")
-    if hasattr(value, "__array__") and not isinstance(value, jax.Array | np.generic | type):
-        array = np.asarray(value)  # A pandas column, say; or a FITS table's, whose bytes JAX would not take.
-        return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
-    return value
-
-
-class Traced:
-    """A JAX tracer that NumPy's functions accept, and that behaves as a NumPy array does."""
-
-    __pandas_priority__ = 10_000
-
-    def __init__(self, array: Any) -> None:
-        self.array = array
-        self.form: collapse.Form | None = None
-
-    def _become(self, other: Traced) -> Traced:
-        self.array, self.form = other.array, other.form
-        return self
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **kwargs: Any) -> Any:
-        result = forward(ufunc, inputs, kwargs, method)
-        if out and isinstance(out[0], Traced):
-            return out[0]._become(result)
-        return result  # For `data += parameter` Python binds the name to this, and the caller's array stays as it was.
-
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return forward(function, args, kwargs)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        found = getattr(self.array, name)
-
-        def method(*args: Any, **kwargs: Any) -> Any:
-            result = _apply(found, *args, **kwargs)
-            return result if kwargs else _followed(name, (self, *args), result)
-
-        return method if callable(found) else wrap(found)
-
-    def __len__(self) -> int:
-        return len(self.array)
-
-    def __iter__(self) -> Iterator[Traced]:
-        return map(Traced, self.array)
-
-    def __getitem__(self, index: Any) -> Traced:
-        return _followed("index", (self, index), Traced(self.array[self._checked(index)]))
-
-    def __setitem__(self, index: Any, value: Any) -> None:
-        self._become(Traced(self.array.at[self._checked(index)].set(unwrap(value))))
-
-    def _checked(self, index: Any) -> Any:
-        parts = index if isinstance(index, tuple) else (index,)
-        parts = tuple(np.asarray(x) if isinstance(x, list | range) and not is_traced(x) else unwrap(x) for x in parts)
-        if not is_traced(parts):
-            np.broadcast_to(False, self.array.shape)[parts]  # NumPy raises where JAX would quietly clamp.
-        return parts
-
-    def __bool__(self) -> bool:
-        escape("branches on a parameter (with if, while, and, or, min or max)")
-
-    def __float__(self) -> float:
-        escape("turns a parameter into a Python number")
-
-    __int__ = __index__ = __float__
-
-    def __array__(self, *_: Any, **__: Any) -> np.ndarray:
-        escape("passes a parameter to code that needs a real NumPy array")
-
-    def __repr__(self) -> str:
-        return f"<traced array of shape {self.array.shape}>"
-
-
-def _define_operators() -> None:
-    def define(name: str, reflected: bool = False) -> None:
-        def method(*operands: Any) -> Traced:
-            operands = operands[::-1] if reflected else operands
-            result = Traced(getattr(operator, f"__{name}__")(*map(_operand, operands)))
-            return _followed(_UFUNCS.get(name, name), operands, result)
-
-        setattr(Traced, f"__{'r' * reflected}{name}__", method)
-
-    def define_in_place(name: str) -> None:
-        def method(self: Traced, other: Any) -> Traced:
-            result = getattr(self, f"__{name}__")(other)
-            # NumPy's scalars cannot change; its arrays change under every name.
-            return self._become(result) if self.array.ndim else result
-
-        setattr(Traced, f"__i{name}__", method)
-
-    for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor"):
-        define(name)
-        define(name, reflected=True)
-        define_in_place(name)
-    for name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs", "invert"):
-        define(name)
-
-
-_define_operators()
+def as_array(value: Any) -> Any:
+    if not isinstance(value, list | tuple):
+        return value
+    return (jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)) else np).asarray(value)

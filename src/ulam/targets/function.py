@@ -14,6 +14,13 @@ from ulam.core.errors import InputError
 from ulam.core.space import Point, Space, describe
 
 
+def _signature(function: Callable[..., Any]) -> inspect.Signature | None:
+    try:
+        return inspect.signature(function)
+    except ValueError:  # Some compiled functions have none.
+        return None
+
+
 @dataclass(frozen=True)
 class UserFunction:
     name: str  # what messages call it
@@ -33,14 +40,16 @@ class UserFunction:
             raise InputError(f"{twice} are named in both the space and kwargs. Keep each in one of them.")
         self._check_names()
 
-    def _signature(self) -> inspect.Signature | None:
-        try:
-            return inspect.signature(self.function)
-        except ValueError:  # Some compiled functions have none.
-            return None
+    @staticmethod
+    def of_some(name: str, function: Callable[..., Any], space: Space) -> UserFunction:
+        """For a function that may take only some of a space's names."""
+        signature = _signature(function) if space.by_keyword and callable(function) else None
+        if signature and all(parameter.kind != parameter.VAR_KEYWORD for parameter in signature.parameters.values()):
+            space = Space({key: d for key, d in space.domains.items() if key in signature.parameters} or space.domains)
+        return UserFunction(name, function, space)
 
     def _check_names(self) -> None:
-        if (signature := self._signature()) is None:
+        if (signature := _signature(self.function)) is None:
             return
         try:
             self.apply(signature.bind, dict.fromkeys(self.space.domains))
@@ -51,7 +60,7 @@ class UserFunction:
             extra = [f"{len(self.args)} from args"] * bool(self.args) + [f"{name} from kwargs" for name in self.kwargs]
             raise InputError(
                 f"{self.name} takes ({', '.join(signature.parameters)}), but the space passes it "
-                f"{' and '.join([given, *extra])}: {mismatch}. Make the space a dict with the function's names."
+                f"{' and '.join([given, *extra])}: {mismatch}. Give the space as a dict with the same names."
             ) from None
 
     def apply(self, function: Callable[..., Any], point: Point) -> Any:
@@ -60,7 +69,7 @@ class UserFunction:
             return function(point["x"], *self.args, **self.kwargs)
         # `args` fill the places that the space leaves, so f(mu, tau, data) and f(data, mu, tau) both work.
         keywords, leading, rest = {**point, **self.kwargs}, [], list(self.args)
-        signature = self._signature() if rest else None
+        signature = _signature(self.function) if rest else None
         for name, parameter in signature.parameters.items() if signature else ():
             if not rest or parameter.kind > parameter.POSITIONAL_OR_KEYWORD:
                 break

@@ -62,13 +62,6 @@ TABLE: dict[tuple[str | None, str], Callable[..., Any]] = {
     ("scipy.special", "expm1"): jnp.expm1,
 }
 
-# These take an array first, for which NumPy also accepts a list and JAX does not.
-TAKE_ONE_ARRAY = {"sum", "prod", "mean", "var", "std", "max", "min", "cumsum", "diag", "dot", "sort", "norm"} | {
-    "logsumexp",
-    "softmax",
-    "log_softmax",
-}
-
 
 def ufunc_method(function: Any, name: str, method: str) -> Callable[..., Any] | None:
     """`reduce`, `accumulate` or `outer` of the ufunc that JAX has as `function`."""

@@ -15,7 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from ulam.targets.forwarding import forward, is_traced, library_of, unwrap
+from ulam.targets.forwarding import library_of
+from ulam.targets.traced import forward, is_traced, unwrap
 
 _FORWARDED = {"numpy", "scipy", "math"}
 _LEFT_ALONE = {"jax", "jaxlib", "ulam", "pandas", "xarray", *sys.stdlib_module_names}
@@ -26,7 +27,7 @@ class StandIns:
 
     def __init__(self, wrapped: bool) -> None:
         self.wrapped = wrapped
-        self.met_jax = False
+        self.met_jax = self._met_dot = False
         self._copies: dict[FunctionType, FunctionType] = {}
         self._builtins = vars(builtins) | {"__import__": lambda *args, **kwargs: self(__import__(*args, **kwargs))}
 
@@ -35,6 +36,8 @@ class StandIns:
             return partial(self(value.func), *value.args, **value.keywords)
         if isinstance(value, MethodType) and isinstance(value.__func__, FunctionType):
             return MethodType(self(value.__func__), value.__self__)
+        if type(value) is np.ndarray and self._met_dot:
+            return value.view(_Data)
         is_module = isinstance(value, ModuleType)
         if isinstance(value, type) or not (is_module or callable(value)):
             return value
@@ -43,7 +46,7 @@ class StandIns:
         if package in _FORWARDED or isinstance(value, np.ufunc):
             if is_module:
                 return _Module(value, self)
-            return _Function(value, self) if library_of(value) and hasattr(value, "__name__") else value
+            return _Function(value, self) if library_of(value) else value
         if package in _LEFT_ALONE:
             return value
         if is_module:
@@ -62,7 +65,9 @@ class StandIns:
         cells = tuple(CellType() for _ in function.__closure__ or ())
         self._copies[function] = copy = FunctionType(function.__code__, scope, None, function.__defaults__, cells)
         copy.__kwdefaults__, copy.__dict__ = function.__kwdefaults__, function.__dict__.copy()
-        for name in set(_names(function.__code__)) & function.__globals__.keys():
+        names = set(_names(function.__code__))
+        self._met_dot |= "dot" in names
+        for name in names & function.__globals__.keys():
             scope[name] = self(scope[name])
         for cell, original in zip(cells, function.__closure__ or ()):
             if original != CellType():  # A cell is empty until its variable is first assigned.
@@ -75,6 +80,13 @@ def _names(code: CodeType) -> Iterator[str]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _names(constant)
+
+
+class _Data(np.ndarray):
+    """An array whose `dot` method dispatches as `np.dot` does."""
+
+    def dot(self, other: Any) -> Any:  # type: ignore[override]
+        return np.dot(self, other)
 
 
 class _Module:

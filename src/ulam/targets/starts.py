@@ -56,7 +56,7 @@ def _refuse(density: Density, free: np.ndarray, value: float, gradient: np.ndarr
         parameter = space.free_label(int(np.argmin(np.isfinite(gradient))))
         raise InputError(
             f"{name} needs a finite gradient, but has none in {parameter} at {where}. Look for a root, a norm or a "
-            "power at 0, or for NaN in the unused side of an np.where; or pass another init=."
+            "power at 0, or for NaN in the data or in the unused side of np.where; or pass another init=."
         )
     for array in density.data if np.isnan(value) else ():
         if array.dtype.kind == "f" and np.isnan(array).any():

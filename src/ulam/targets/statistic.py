@@ -14,6 +14,7 @@ from ulam.engine.batch import requested_engine
 from ulam.targets.function import UserFunction
 from ulam.targets.tracing import trace
 
+_CHECKS = 32
 _compiled: Recent[Batched] = Recent(64)
 
 
@@ -26,16 +27,14 @@ def at_each(user: UserFunction, points: Point) -> np.ndarray:
 
     def call(k: Any) -> np.ndarray:
         result = user(row(k))
-        try:
-            return np.asarray(result).astype(float, casting="same_kind")
-        except (TypeError, ValueError):
-            raise InputError(
-                f"{user.name} must return a real number or an array, but returned {result!r:.60}."
-            ) from None
+        array = np.asarray(result)
+        if array.dtype.kind not in "biuf" or not array.size:
+            raise InputError(f"{user.name} must return a real number or an array, but returned {result!r:.60}.")
+        return array.astype(float)
 
     first = call(0)
     values = _traced(user, points)
-    if values is None or not (_agree(values[0], first) and _agree(values[-1], call(count - 1))):
+    if values is None or not all(_agree(values[k], call(k)) for k in _telling(values)):
         results = [first, *map(call, range(1, count))]
         if shapes := {result.shape for result in results} - {first.shape}:
             raise InputError(f"{user.name} must return one shape, but returned {first.shape} and {shapes.pop()}.")
@@ -47,11 +46,20 @@ def at_each(user: UserFunction, points: Point) -> np.ndarray:
 
 
 def _traced(user: UserFunction, points: Point) -> np.ndarray | None:
-    if (closure := trace(user, lambda result: result).closure) is None:
+    # A function that draws random numbers, or keeps state, does not trace the same way twice.
+    closure, again = (trace(user, lambda result: result).closure for _ in range(2))
+    if closure is None or again is None or not closure.same_as(again):
         return None
     own = list(points.values())
     batched = _compiled.get((closure.key, requested_engine()), lambda: Batched(closure.function, closure.data, own))
     return batched(closure.data, own)[0]
+
+
+def _telling(values: np.ndarray) -> set[int]:
+    """The points at which to check compiled values: the most extreme, which for an indicator are its rare ones."""
+    with np.errstate(all="ignore"):
+        order = np.argsort(values.reshape(len(values), -1).sum(axis=1))
+    return {*order[: _CHECKS // 4], *order[-_CHECKS // 4 :], *range(0, len(values), 2 * len(values) // _CHECKS + 1)}
 
 
 def _agree(compiled: np.ndarray, own: np.ndarray) -> bool:

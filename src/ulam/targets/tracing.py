@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import traceback
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -12,9 +13,10 @@ import numpy as np
 
 from ulam.core.errors import PACKAGE
 from ulam.engine import Closure, close
-from ulam.targets.forwarding import Traced, Untraceable, escapes, unwrap
+from ulam.targets.forwarding import Attempt, Untraceable, attempt
 from ulam.targets.function import UserFunction
 from ulam.targets.stand_ins import StandIns
+from ulam.targets.traced import Traced, unwrap
 
 _LIBRARIES = (PACKAGE, *(module.__path__[0] for module in (jax, np)))
 
@@ -29,12 +31,13 @@ def trace(user: UserFunction, check: Callable[[Any], Any]) -> Trace:
     """`check` receives what the function returned, and gives the array to keep, or raises."""
     stand_ins = StandIns(wrapped=True)
     copy = stand_ins.of_callable(user.function)
+    user = replace(user, args=[*map(stand_ins, user.args)], kwargs={k: stand_ins(v) for k, v in user.kwargs.items()})
     # NumPy needs tracers wrapped, and JAX needs them bare. What the code refers to tells which to try first.
     failures: list[Exception] = []
     for wrapped in (not stand_ins.met_jax, stand_ins.met_jax):
         stand_ins.wrapped = wrapped
-        noted: list[Untraceable] = []
-        token = escapes.set(noted)
+        token = attempt.set(Attempt())
+        noted = attempt.get().escapes
         try:
             closure = _close(user, copy, Traced if wrapped else lambda tracer: tracer, check)
             if not noted:
@@ -44,7 +47,7 @@ def trace(user: UserFunction, check: Callable[[Any], Any]) -> Trace:
         except Exception as failure:
             failures.append(noted[0] if noted else failure)
         finally:
-            escapes.reset(token)
+            attempt.reset(token)
     return Trace(None, stand_ins.met_jax, _explain(failures[0]))
 
 

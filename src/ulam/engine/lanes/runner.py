@@ -34,9 +34,10 @@ class Runner:
                 value = np.concatenate([value, np.repeat(value[-1:], -count % width, axis=0)])
             buffers.append(value.reshape(groups, width, math.prod(array.shape)).swapaxes(1, 2).copy())
         results = [_aligned((groups, math.prod(a.shape), width), stored_as(a.dtype)) for a in native.outputs]
-        table = (ctypes.c_void_p * (len(buffers) + len(results)))(*map(_address, buffers + results))
+        buffers += results
+        table = (ctypes.c_void_p * len(buffers))(*map(_address, buffers))
 
-        def work(share: range) -> None:
+        def work(share: range, keep_alive: object = buffers) -> None:  # An interrupted caller may not wait for it.
             scratch = _aligned((native.scratch_bytes,), np.dtype(np.uint8))
             native.run(table, _address(scratch), share.start, share.stop)
 

@@ -1,0 +1,53 @@
+"""Get the lie of the land from gradients alone, in whatever units the parameters have."""
+
+import numpy as np
+
+from ulam.targets.density import Density
+
+_PROBES = 16
+_MOST_STEPS, _PATIENCE = 1000, 30
+
+
+def probe_scale(density: Density, position: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Each coordinate's scale, from how its gradient answers a nudge. Each round halves the error of the logarithms."""
+    position = position[np.arange(_PROBES) % len(position)]
+    _, gradient = density.evaluate(position)
+    scale = np.ones(position.shape[1])
+    for _ in range(12):
+        with np.errstate(all="ignore"):
+            moved = position + np.maximum(0.1 * scale, 1e-9 * abs(position)) * rng.choice([-1, 1], position.shape)
+            value, answer = density.evaluate(moved)
+            if not (finite := np.isfinite(value) & np.isfinite(answer).all(axis=1)).any():
+                scale = scale / 100
+                continue
+            guesses = np.sort((np.sqrt(abs(moved - position)) / np.sqrt(abs(answer - gradient)))[finite], axis=0)
+            guess = guesses[len(guesses) // 2]
+            # Where the density is flat or linear, only the size of the start hints at the units.
+            old, scale = scale, np.where((guess > 0) & (guess < np.inf), guess, np.maximum(scale, abs(position[0])))
+        if (abs(np.log(scale / old)) < 1).all():
+            break
+    return scale
+
+
+def ascend(density: Density, position: np.ndarray, worthwhile: float) -> np.ndarray:
+    """Move each row uphill for as long as it makes `worthwhile` gains in log density.
+
+    This is Rprop (Riedmiller and Braun, 1993): each coordinate has its own step, which grows while the gradient keeps
+    its sign and shrinks when it changes. Only signs count, so scales that differ by any factor do no harm.
+    """
+    height, gradient = density.evaluate(position)
+    best, best_height, earlier = position, height, height
+    step, active = 0.1 * np.maximum(abs(position), 1), np.ones(len(position), bool)
+    for count in range(1, _MOST_STEPS + 1):
+        trial = position + step * np.sign(gradient) * active[:, None]
+        height, slope = density.evaluate(trial)
+        is_finite = (np.isfinite(height) & np.isfinite(slope).all(axis=1))[:, None]
+        step = step * np.where(is_finite & (np.sign(slope) == np.sign(gradient)), 1.3, 0.4)
+        position, gradient = np.where(is_finite, trial, position), np.where(is_finite, slope, gradient)
+        is_better = is_finite[:, 0] & (height > best_height)
+        best, best_height = np.where(is_better[:, None], position, best), np.where(is_better, height, best_height)
+        if count % _PATIENCE == 0:
+            active, earlier = active & (best_height - earlier > worthwhile), best_height
+            if not active.any():
+                break
+    return best
