@@ -132,11 +132,11 @@ class Driver:
         kept = self.kept or self._keep(first_look, ess / chains)
         slowest = np.empty(0, int)
         while not self._timed_out:
-            # Among many quantities, a look at the few slowest is enough to tell that the run must go on.
+            # Among several quantities, a look at the few slowest is enough to tell that the run must go on.
             factor = _shortfalls(diagnose(kept.unrolled[slowest]), ess, limit).max() if len(slowest) else 0.0
             if factor <= 1:
                 factors = _shortfalls(kept.diagnostics, ess, limit)
-                factor, slowest = factors.max(), np.argsort(-factors)[: numbers // 16]
+                factor, slowest = factors.max(), np.argsort(-factors)[: 0 if numbers < 6 else 1 + numbers // 16]
             needed = kept.length * factor
             # Tuning again is worth a small share of a run that promises to be long, or to miss its goal.
             is_slow = min(needed, budget) * self.thin > 20 * (self.discarded + self._made)

@@ -14,7 +14,7 @@ import numpy as np
 
 from ulam.core.threads import in_parallel, shares
 
-_BLOCK = 1 << 16  # numbers to work on at a time, so that they stay in the processor's cache
+_BLOCK = 1 << 18  # numbers to work on at a time, so that they stay in the processor's cache
 _TAILS = (0.05, 0.95)
 
 
