@@ -29,6 +29,10 @@ def test_json_stays_clean_and_problems_give_status_3(tmp_path):
     assert report["problems"][0].keys() == {"kind", "message"}
 
 
+def test_json_has_null_for_what_cannot_be_computed():
+    assert json.loads(ulam("sample", EXAMPLE, "--json", "--draws", 1).stdout)["parameters"]["mu"]["r_hat"] is None
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [

@@ -16,7 +16,7 @@ def draws():
 
 
 def test_summary(draws):
-    text, table = str(draws), draws.summary().to_pandas()
+    text, table = str(draws), draws.summary()
     assert all(part in text for part in ("NUTS", "lanes", "z[1, 2]", "ess_tail", "No problems"))
     assert table.loc["z[1, 2]", "mean"] == pytest.approx(draws["z"][..., 1, 2].mean())
     assert table.loc["tau", "sd"] == pytest.approx(draws["tau"].std(ddof=1))
@@ -27,7 +27,7 @@ def test_a_long_summary_is_shortened_and_names_stay_text():
     draws = ulam.sample(lambda **point: -np.sum(point["<b>"] ** 2), {"<b>": ulam.real(300)}, rng=1)
     assert len(str(draws).splitlines()) < 25
     assert "<b>" not in draws._repr_html_()
-    assert len(draws.summary().to_dict()) == 300
+    assert len(draws.summary()) == 300
 
 
 def test_stats_are_in_the_users_coordinates(draws):
@@ -88,7 +88,7 @@ def test_expect_doubts_its_error_bar(draws, g, kind):
 def test_extend_carries_on_the_same_chains(draws):
     before = draws["z"].copy()
     longer = draws.extend(ess=8000)
-    assert min(longer.summary()["ess_bulk"].values()) >= 8000
+    assert longer.summary()["ess_bulk"].min() >= 8000
     np.testing.assert_array_equal(draws["z"], before)
     unbroken = ulam.sample(
         log_density, {"tau": ulam.positive(), "z": ulam.real(2, 3)}, draws=longer["z"].shape[1], rng=1

@@ -68,14 +68,14 @@ class Draws(Mapping[str, np.ndarray]):
         return vars(self) | {"_driver": None}  # Compiled code can be neither copied nor pickled.
 
     def __repr__(self) -> str:
-        return repr(self.summary())
+        return repr(self._summary)
 
     def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
+        return self._summary._repr_html_()
 
-    def summary(self) -> Summary:
-        """Each parameter's mean with its Monte Carlo error, spread, quantiles and diagnostics."""
-        return self._summary
+    def summary(self) -> pd.DataFrame:
+        """A row for each number in a point: its mean with the Monte Carlo error, spread, quantiles and diagnostics."""
+        return containers.summary_frame(self._summary.columns, self._space.labels)
 
     @cached_property
     def _summary(self) -> Summary:

@@ -61,7 +61,7 @@ def covariance(*shape, odd=(-50.0,)):
 
 x = f(9, odd=EXTREME)
 UNARY = """neg abs sign sqrt rsqrt floor ceil is_finite exp exp2 expm1 log log1p logistic tanh sin cos tan asin acos
-atan sinh cosh asinh acosh atanh cbrt erf erfc lgamma digamma square stop_gradient"""
+atan sinh cosh asinh acosh atanh cbrt erf erfc lgamma square stop_gradient"""
 TYPES = [bool, np.int8, np.int32, np.uint32, np.int64, np.float32, np.float64]
 COMPARISONS = ["eq", "ne", "lt", "le", "gt", "ge"]
 INTEGRAL = "add sub mul div rem max min bitwise_and bitwise_or bitwise_xor shift_left shift_right_logical"
@@ -94,6 +94,14 @@ def solve(left, lower, transposed, unit):
 
 shifted = subroutine(lambda shift, v: (jnp.exp(v) + shift, v.sum()))
 
+# Primitives that only newer versions of JAX have.
+NEWER = {
+    **{name: (getattr(lax, name, None), x) for name in ("one_minus_square", "log2", "sinpi", "cospi")},
+    "fmuladd": (getattr(lax, "fmuladd", None), f(9), f(9), f(9)),
+    "polynomial": (lambda v, c: lax.polynomial(v, [c, 2.0, -v]), f(9), f()),
+}
+ABSENT = {name for name in NEWER if not hasattr(lax, f"{name}_p")}
+
 CASES = {
     **{name: (getattr(lax, name), x) for name in UNARY.split()},
     **{
@@ -120,6 +128,10 @@ CASES = {
     "convert unsigned": (lambda v: [v.astype(t) for t in TYPES], bits(np.uint32)),
     "convert booleans": (lambda v: [v.astype(t) for t in TYPES], b(9)),
     "bitcast": (lambda v: lax.bitcast_convert_type(v, np.int64), x),
+    # At 0, JAX's versions differ between NaN and an infinity.
+    "digamma": (lambda v: jnp.where(v == 0, jnp.isfinite(lax.digamma(v)), lax.digamma(v)), x),
+    "identities": (lambda u, v: [jax.device_put(u), lax.optimization_barrier((u, v))], x, x),
+    **{name: case for name, case in NEWER.items() if name not in ABSENT},
     "round": (lambda v: [lax.round(v, method) for method in lax.RoundingMethod], x),
     "clamp": (lambda v, top: lax.clamp(-1.0, v, top), x, f()),
     "powers": (lambda v: [v**-2, v**0, v**1, v**3, v**2.0, v**-1.0, v**0.5, 2.0**v], x),
@@ -261,4 +273,4 @@ def test_every_rule_has_a_case():
     covered = set()
     for function, *makers in CASES.values():
         covered.update(primitives(graph.trace(function, *(make(np.random.default_rng(0), 0)[0] for make in makers))[0]))
-    assert set(RULES) - covered == set()
+    assert set(RULES) - covered - ABSENT == set()

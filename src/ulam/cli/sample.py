@@ -1,6 +1,7 @@
 """`ulam sample`."""
 
 import json
+import math
 import runpy
 import sys
 import traceback
@@ -58,10 +59,10 @@ def sample(
             "engine": result.engine,
             **dict(zip(("chains", "draws"), result.stats["lp"].shape)),
             "evaluations": result.evaluations,
-            "parameters": result.summary().to_dict(),
+            "parameters": result.summary().replace([math.nan, math.inf, -math.inf], None).to_dict("index"),
             "problems": [problem._asdict() for problem in result.problems],
         }
-        typer.echo(json.dumps(report, indent=2))
+        typer.echo(json.dumps(report, indent=2, allow_nan=False))
     else:
         typer.echo(result)
     raise typer.Exit(3 if result.problems else 0)

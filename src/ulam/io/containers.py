@@ -24,6 +24,12 @@ def data_frame(table: np.ndarray, labels: Sequence[str]) -> pd.DataFrame:
     return pd.DataFrame(table.reshape(len(labels), -1).T, index, list(labels), copy=True)
 
 
+def summary_frame(columns: Mapping[str, np.ndarray], labels: Sequence[str]) -> pd.DataFrame:
+    import pandas as pd
+
+    return pd.DataFrame(dict(columns), list(labels), copy=True)
+
+
 def data_tree(
     posterior: Mapping[str, np.ndarray], stats: Mapping[str, np.ndarray], attributes: dict[str, Any]
 ) -> xr.DataTree:

@@ -2,51 +2,27 @@
 
 from __future__ import annotations
 
-import math
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ulam.core.errors import Problem
 from ulam.core.estimate import rounded
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 _MOST_ROWS = 40
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Summary:
-    """A row for each number in a point. `summary["mean"]` is a column, as a dict by label."""
+    """A row for each number in a point, as text or as HTML."""
 
     labels: Sequence[str]
     columns: Mapping[str, np.ndarray]
     heading: str
     problems: tuple[Problem, ...]
-
-    def __getitem__(self, column: str) -> dict[str, float]:
-        if column not in self.columns:
-            raise KeyError(f"There is no column {column!r}. The summary has {', '.join(self.columns)}.")
-        return dict(zip(self.labels, self.columns[column].tolist()))
-
-    def to_pandas(self) -> pd.DataFrame:
-        import pandas as pd
-
-        return pd.DataFrame(dict(self.columns), index=list(self.labels))
-
-    def to_dict(self) -> dict[str, dict[str, Any]]:
-        """Rows by label, ready for JSON: a number that is not finite becomes None."""
-        return {
-            label: {
-                name: float(column[k]) if math.isfinite(column[k]) else None for name, column in self.columns.items()
-            }
-            for k, label in enumerate(self.labels)
-        }
 
     def _shown(self) -> list[int]:
         """All rows, or if there are too many: the first few of each parameter, and those that mixed worst."""

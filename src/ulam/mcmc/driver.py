@@ -19,7 +19,7 @@ from ulam.mcmc.sampler import Chunk, Sampler
 from ulam.stats.diagnostics import Diagnostics, diagnose, r_hat_limit
 from ulam.targets.density import Density
 
-MOST_NUMBERS = 1 << 27  # that a run keeps, parameters and statistics together: 1 GB
+_MOST_NUMBERS = 1 << 27  # that a run keeps, parameters and statistics together: 1 GB
 _STATS = 8
 _DRAWS_PER_ESS = 1000  # The budget of a run is this many draws for each effective draw asked for.
 _FIRST_LOOK = 64
@@ -33,9 +33,9 @@ class _OutOfTime(Exception):
     pass
 
 
-def longest_run(numbers: int, chains: int) -> int:
+def _longest_run(numbers: int, chains: int) -> int:
     """The most draws a chain that fit in memory, for points of so many numbers."""
-    return MOST_NUMBERS // ((numbers + _STATS) * chains)
+    return _MOST_NUMBERS // ((numbers + _STATS) * chains)
 
 
 @dataclass
@@ -51,7 +51,7 @@ class Driver:
     discarded: int = 0  # transitions a chain before the first draw that was kept
     is_warm: bool = False
     _pace: float = field(default=math.inf, repr=False)  # seconds a transition
-    _made: int = field(default=0, repr=False)  # transitions since then
+    _made: int = field(default=0, repr=False)  # transitions a chain since the discarded ones
     _reach: float = field(default=10.0, repr=False)  # how far out the density was last seen to fall
     _timed_out: bool = field(default=False, repr=False)
 
@@ -76,13 +76,13 @@ class Driver:
             chunk = self.sampler.advance(size)
             self._pace = max(1e-9, (time.monotonic() - began) / size)
             count -= size
-            self._watch_for_escape(chunk.positions[:, -1])
             yield chunk
             if time.monotonic() > self.deadline:
                 self._timed_out = True
                 raise _OutOfTime
 
-    def _watch_for_escape(self, positions: np.ndarray) -> None:
+    def _watch_for_escape(self, chunk: Chunk) -> None:
+        positions = chunk.positions[:, -1]
         reaches = abs(positions).max(axis=1)
         if reaches.max() > 10 * self._reach:
             self._reach = reaches.max()
@@ -94,6 +94,7 @@ class Driver:
             chunks.append(chunk)
             self.discarded += chunk.positions.shape[1]
             self.report("Warming up", self.discarded, max(100, 1.25 * self.discarded))
+        self._watch_for_escape(chunk)
         return Chunk.join(chunks)
 
     def start(self, warmup: int | None) -> None:
@@ -112,6 +113,7 @@ class Driver:
                 self._made += chunk.positions.shape[1]
                 parts.append(Kept.of(self.density.space, chunk.take(slice(first, None, self.thin))))
                 self.report("Sampling", self._made, expected * self.thin)
+        self._watch_for_escape(chunk)
         if self._made < self.thin:
             parts.append(Kept.of(self.density.space, chunk.take(slice(-1, None))))
             self._made = self.thin
@@ -126,17 +128,13 @@ class Driver:
     def until(self, ess: float, remedies: bool) -> tuple[Problem, ...]:
         """Keep drawing until the goal is met or the budget is spent, and report the problems that remain."""
         chains, numbers = self.sampler.chains, len(self.density.space.labels)
-        budget = min(longest_run(numbers, chains), max(_LEAST_BUDGET, int(_DRAWS_PER_ESS * ess / chains / self.thin)))
+        budget = min(_longest_run(numbers, chains), max(_LEAST_BUDGET, int(_DRAWS_PER_ESS * ess / chains / self.thin)))
         limit = r_hat_limit(numbers, chains, ess)
         first_look = min(budget, _even(max(_FIRST_LOOK, ess / chains / 4)))
         kept = self.kept or self._keep(first_look, ess / chains)
         slowest = np.empty(0, int)
         while not self._timed_out:
-            # Among several quantities, a look at the few slowest is enough to tell that the run must go on.
-            factor = _shortfalls(diagnose(kept.unrolled[slowest]), ess, limit).max() if len(slowest) else 0.0
-            if factor <= 1:
-                factors = _shortfalls(kept.diagnostics, ess, limit)
-                factor, slowest = factors.max(), np.argsort(-factors)[: 0 if numbers < 6 else 1 + numbers // 16]
+            factor, slowest = _look(kept, slowest, ess, limit)
             needed = kept.length * factor
             # Tuning again is worth a small share of a run that promises to be long, or to miss its goal.
             is_slow = min(needed, budget) * self.thin > 20 * (self.discarded + self._made)
@@ -178,6 +176,17 @@ class Driver:
         return tuple(problems)
 
 
+def _look(kept: Kept, slowest: np.ndarray, ess: float, limit: float) -> tuple[float, np.ndarray]:
+    """By what factor the run must grow, and the quantities to look at first next time.
+
+    A look at the few that were slowest is often enough to tell that the run must go on.
+    """
+    if len(slowest) and (factor := _shortfalls(diagnose(kept.unrolled[slowest]), ess, limit).max()) > 1:
+        return factor, slowest
+    factors = _shortfalls(kept.diagnostics, ess, limit)
+    return factors.max(), np.argsort(-factors)[: 0 if len(factors) < 6 else 1 + len(factors) // 16]
+
+
 def _shortfalls(diagnostics: Diagnostics, ess: float, limit: float) -> np.ndarray:
     """By what factor the run must grow for each quantity to meet its goal."""
     bulk, tail, r_hat = diagnostics
@@ -191,7 +200,7 @@ def _even(length: float) -> int:
 
 def check_room(space: Space, chains: int, *, draws: int | None = None, ess: float = 0) -> None:
     """Refuse a run whose draws could not be kept. No chain gives more than about four effective draws a draw."""
-    most = longest_run(len(space.labels), chains)
+    most = _longest_run(len(space.labels), chains)
     if (draws or max(4, ess / chains / 4)) > most:
         raise InputError(
             f"A run keeps at most 1 GB of draws, which is {most:,} for each of {chains:,} chains of this space. "

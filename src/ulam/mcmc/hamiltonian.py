@@ -132,8 +132,8 @@ class Hamiltonian:
             message = (
                 f"{trouble.divergent:,} of {trouble.transitions:,} trajectories diverged, even in steps {2**_HALVINGS} "
                 f"times shorter, so the draws may miss a region. Look at {parameter} first; one was near "
-                f"{self.density.space.describe(trouble.divergent_at[0])}. Smooth any jump in the density there; for a "
-                "funnel, write the parameters as mean + scale * z."
+                f"{self.density.space.describe(trouble.divergent_at[0])}. If that is the neck of a funnel, write the "
+                "parameters as mean + scale * z, or give the scale a prior that avoids 0."
             )
             problems.append(Problem("divergences", message))
         if slow and trouble.unfinished > trouble.transitions / 10:

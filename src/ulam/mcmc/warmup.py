@@ -97,9 +97,7 @@ def _climb(chains: Chains, run: Run, budget: int) -> int:
         # Far from the mass every step has a large energy error, and a long trajectory only swings back and forth.
         depth = min(chains.tuning.max_depth, 4 + used // (3 * length))
         window, gradients = _adapt(chains, run, length, Tuning(0.7, depth, learning_rate=1.5, windfall=5 * noise))
-        chains.step = (
-            chains.step * 1.5
-        )  # Too long a step is found out, and shortened, at less cost than too short a one.
+        chains.step = chains.step * 1.5  # A step that is too long is corrected more cheaply than one too short.
         used += length
         lp = window.stats["lp"]
         behind = lp[:, -1] < lp[:, -1].max() - 5 * noise
@@ -125,10 +123,8 @@ def _restart_strays(chains: Chains, window: Chunk, gradients: np.ndarray) -> Non
     if height.min() > height.max() - margin:
         return
     with np.errstate(all="ignore"):
-        widths = (
-            np.log((window.positions / chains.metric.scale).std(axis=1) / (gradients * chains.metric.scale).std(axis=1))
-            / 2
-        )
+        spreads = (window.positions / chains.metric.scale).std(axis=1), (gradients * chains.metric.scale).std(axis=1)
+        widths = np.log(spreads[0] / spreads[1]) / 2
     mass = height + np.where(np.isfinite(widths), widths, 0).sum(axis=1)
     strays = (height < height.max() - margin) & (mass < mass.max() - margin)
     sources = np.arange(len(mass))

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -46,9 +46,9 @@ RULES.update({op: partial(_elementwise, op) for op in OPERATIONS if op not in _I
 RULES.update({primitive: partial(_elementwise, op) for primitive, op in _RENAMED.items()})
 
 
-@rule("copy", "stop_gradient")
-def _identity(b: Builder, out: Variable, x: View, **_: Any) -> View:
-    return x
+@rule("copy", "stop_gradient", "device_put", "optimization_barrier")
+def _identity(b: Builder, out: Variable, *operands: View, **_: Any) -> list[View]:
+    return list(operands)
 
 
 @rule("add", "add_any")
@@ -77,6 +77,21 @@ def _integer_pow(b: Builder, out: Variable, x: View, *, y: int) -> View:
 @rule("square")
 def _square(b: Builder, out: Variable, x: View) -> View:
     return b.map("mul", x, x)
+
+
+@rule("one_minus_square")
+def _one_minus_square(b: Builder, out: Variable, x: View) -> View:
+    return b.map("mul", b.map("sub", 1, x), b.map("add", 1, x))
+
+
+@rule("fmuladd")
+def _multiply_add(b: Builder, out: Variable, x: View, y: View, z: View) -> View:
+    return b.map("add", b.map("mul", x, y), z)
+
+
+@rule("polynomial")
+def _polynomial(b: Builder, out: Variable, x: View, *coefficients: View, **_: Any) -> View:
+    return reduce(lambda total, term: _multiply_add(b, out, total, x, term), coefficients[::-1]).spread(out.shape)
 
 
 @rule("pow")

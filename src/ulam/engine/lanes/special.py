@@ -109,6 +109,20 @@ def _wave(name: str, quarter_turns: int, x: Value) -> Value:
     return x.code.patched(~(abs(x) < 1e6), result, lambda: x.code.library(name, x))
 
 
+def _within_a_turn(x: Value) -> Value:
+    """x less the nearest even number, which is exact."""
+    return x - x.code.intrinsic("roundeven", x * 0.5) * 2.0
+
+
+def sinpi(x: Value) -> Value:
+    r = _within_a_turn(x)
+    return _wave("sin", 0, (abs(r) > 0.5).choose(x.code.intrinsic("copysign", 1.0, r) - r, r) * math.pi)
+
+
+def cospi(x: Value) -> Value:
+    return _wave("sin", 0, (0.5 - abs(_within_a_turn(x))) * math.pi)
+
+
 def _rising(x: Value) -> tuple[Value, Value, Value]:
     """Move a small x up to where Stirling's series holds: the new x, the product of the steps, and its derivative."""
     product, slope = x.code.match(x, 1.0)
@@ -135,13 +149,16 @@ def digamma(x: Value) -> Value:
 
     def reflected() -> Value:
         fraction = x - x.code.intrinsic("roundeven", x)
-        return fraction.equals(0).choose(np.nan, result - math.pi / x.code.library("tan", fraction * math.pi))
+        value = fraction.equals(0).choose(np.nan, result - math.pi / x.code.library("tan", fraction * math.pi))
+        return x.equals(0).choose(-1.0 / x, value)
 
     return x.code.patched(x <= 0, result, reflected)
 
 
 FUNCTIONS: dict[str, Callable[..., Value]] = {
     **{function.__name__: function for function in (exp, expm1, log, log1p, logistic, tanh, lgamma, digamma)},
+    **{function.__name__: function for function in (sinpi, cospi)},
+    "log2": lambda x: log(x) / math.log(2),
     "pow": power,
     "sin": lambda x: _wave("sin", 0, x),
     "cos": lambda x: _wave("cos", 1, x),
