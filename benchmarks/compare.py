@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 import statistics
 import subprocess
 import sys
@@ -15,7 +16,8 @@ def best_setting(sampler, name, options):
     command = [Path(__file__).with_name("samplers.py"), sampler, options.folder, name, options.ess, options.repeats]
     try:
         done = subprocess.run([sys.executable, *map(str, command)], capture_output=True, timeout=options.timeout)
-        output, reason = done.stdout, done.stderr.decode().strip().rpartition("\n")[2][:100]
+        errors = re.findall(r"^[\w.]*Error\b.{0,90}", done.stderr.decode(), re.MULTILINE)
+        output, reason = done.stdout, errors[-1] if errors else f"exit status {done.returncode}"
     except subprocess.TimeoutExpired as late:
         output, reason = late.stdout or b"", f"not finished in {options.timeout:g} s"
     results = [json.loads(line) for line in output.splitlines() if line.startswith(b'{"setting"')]

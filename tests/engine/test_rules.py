@@ -201,6 +201,7 @@ CASES = {
         for flags in np.ndindex(2, 2, 2, 2)
     },
     "while": (collatz, i(low=1, high=30)),
+    "while under vmap": (jax.vmap(collatz), i(4, low=1, high=30)),
     "nested loops": (nested_loops, i(), f(9)),
     "swapping carries": (swapping, i(), f(6, 6), f(6, 6)),
     "scan": (lambda c, v: [lax.scan(lambda s, u: (s * c + u, s), c, v, reverse=r) for r in (False, True)], f(), f(20)),

@@ -80,12 +80,19 @@ def _while(
 ) -> list[View]:
     fixed = cond_nconsts + body_nconsts
     carries = [b.copy(operand) for operand in operands[fixed:]]
-    return _repeat(
-        b,
-        carries,
-        lambda: _run(b, cond_jaxpr, [*operands[:cond_nconsts], *carries])[0],
-        lambda: _run(b, body_jaxpr, [*operands[cond_nconsts:fixed], *carries]),
-    )
+    axes = range(len(cond_jaxpr.outputs[0].shape))  # Under `vmap`, each element of the carries stops on its own.
+
+    def goes_on() -> View:
+        return _run(b, cond_jaxpr, [*operands[:cond_nconsts], *carries])[0]
+
+    def advance() -> list[View]:
+        results = _run(b, body_jaxpr, [*operands[cond_nconsts:fixed], *carries])
+        if not axes:
+            return results
+        active = goes_on()
+        return [b.map("select", active.spread(old.shape, axes), old, new) for old, new in zip(carries, results)]
+
+    return _repeat(b, carries, lambda: b.reduce("or", [goes_on()], axes), advance)
 
 
 @rule("scan")
