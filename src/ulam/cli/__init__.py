@@ -1,5 +1,6 @@
 """The command line. Exit status: 0 good, 2 bad input, 3 finished with problems."""
 
+import gc
 import warnings
 
 import typer
@@ -18,8 +19,11 @@ def _commands() -> None:
 
 def main() -> None:
     warnings.simplefilter("ignore", ReliabilityWarning)  # Each command prints its problems with its result.
+    gc.set_threshold(100_000)  # Importing JAX makes so many objects that collecting among them delays the start.
     try:
         app(prog_name="ulam")
     except InputError as error:
         typer.echo(f"Error: {error}", err=True)
         raise SystemExit(2) from None
+    finally:
+        gc.freeze()  # And likewise the exit.

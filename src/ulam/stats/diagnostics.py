@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import cache
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -92,10 +94,18 @@ def _diagnose(draws: np.ndarray, scores: np.ndarray) -> list[np.ndarray]:
     return [np.where(moved, result, np.nan) for result in (bulk, tail, np.fmax(_r_hat(z), _r_hat(folded)))]
 
 
-def _normal_scores(ranks: np.ndarray, total: int) -> np.ndarray:
-    from scipy.special import ndtri
+@cache
+def _quantile_table() -> tuple[np.ndarray, np.ndarray]:
+    """Normal quantiles against √(−2 log p), in which they are nearly straight. SciPy's take 0.1 s to import."""
+    depths = np.geomspace(math.sqrt(2 * math.log(2)), 7, 4096)
+    return depths, -np.array(list(map(NormalDist().inv_cdf, np.exp(-(depths**2) / 2).tolist())))
 
-    return ndtri((ranks + 0.625) / (total + 0.25)).astype(np.float32)
+
+def _normal_scores(ranks: np.ndarray, total: int) -> np.ndarray:
+    """For ranks from 0, to the precision of a float32."""
+    shares = (np.minimum(ranks, total - 1 - ranks) + 0.625) / (total + 0.25)
+    sizes = np.interp(np.sqrt(-2 * np.log(shares)), *_quantile_table())
+    return np.copysign(sizes, ranks - (total - 1) / 2).astype(np.float32)
 
 
 def _rank_normalise(values: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
