@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ulam.targets.density import Density
+from ulam.targets.density import Density, finite_rows
 
 _PROBES = 16
 _MOST_STEPS, _PATIENCE = 1000, 30
@@ -17,7 +17,7 @@ def probe_scale(density: Density, position: np.ndarray, rng: np.random.Generator
         with np.errstate(all="ignore"):
             moved = position + np.maximum(0.1 * scale, 1e-9 * abs(position)) * rng.choice([-1, 1], position.shape)
             value, answer = density.evaluate(moved)
-            if not (finite := np.isfinite(value) & np.isfinite(answer).all(axis=1)).any():
+            if not (finite := finite_rows(value, answer)).any():
                 scale = scale / 100
                 continue
             guesses = np.sort((np.sqrt(abs(moved - position)) / np.sqrt(abs(answer - gradient)))[finite], axis=0)
@@ -41,7 +41,7 @@ def ascend(density: Density, position: np.ndarray, worthwhile: float) -> np.ndar
     for count in range(1, _MOST_STEPS + 1):
         trial = position + step * np.sign(gradient) * active[:, None]
         height, slope = density.evaluate(trial)
-        is_finite = (np.isfinite(height) & np.isfinite(slope).all(axis=1))[:, None]
+        is_finite = finite_rows(height, slope)[:, None]
         step = step * np.where(is_finite & (np.sign(slope) == np.sign(gradient)), 1.3, 0.4)
         position, gradient = np.where(is_finite, trial, position), np.where(is_finite, slope, gradient)
         is_better = is_finite[:, 0] & (height > best_height)

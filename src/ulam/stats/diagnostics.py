@@ -28,9 +28,11 @@ class Diagnostics(NamedTuple):
 
 def diagnose(draws: np.ndarray) -> Diagnostics:
     """Bulk and tail ESS, and the rank-normalised, folded, split R-hat."""
+    if draws.shape[2] < 4:
+        return Diagnostics(*np.full((3, len(draws)), np.nan))
     total = draws.shape[1] * (draws.shape[2] // 2 * 2)
     scores = _normal_scores(np.arange(total), total)
-    return Diagnostics(*_by_block(lambda block: _diagnose(block, scores), draws, 3))
+    return Diagnostics(*_by_block(lambda block: _diagnose(block, scores), draws))
 
 
 def mean_error(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -45,13 +47,11 @@ def mean_error(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         ess = _ess(_split(scaled)) if block.shape[2] >= 4 else np.nan
         return [origin.ravel() + scaled.mean(axis=(1, 2)) * unit.ravel(), sd, sd / np.sqrt(ess)]
 
-    mean, sd, error = _by_block(moments, draws, 0)
+    mean, sd, error = _by_block(moments, draws)
     return mean, sd, error
 
 
-def _by_block(compute: Callable[[np.ndarray], list[np.ndarray]], draws: np.ndarray, results: int) -> np.ndarray:
-    if results and draws.shape[2] < 4:
-        return np.full((results, len(draws)), np.nan)
+def _by_block(compute: Callable[[np.ndarray], list[np.ndarray]], draws: np.ndarray) -> np.ndarray:
     # Once glibc has freed a block this large it keeps smaller ones for reuse, instead of faulting them in each time.
     np.empty(30 << 20, np.uint8)
     step = max(1, _BLOCK // draws[0].size)

@@ -21,6 +21,11 @@ from ulam.targets.tracing import trace
 Item = TypeVar("Item")
 
 
+def finite_rows(values: np.ndarray, gradients: np.ndarray) -> np.ndarray:
+    """Which results of `Density.evaluate` have both a finite value and a finite gradient."""
+    return np.isfinite(values) & np.isfinite(gradients).all(axis=1)
+
+
 class Model:
     """All that is compiled for one formula on one space. It holds no data, so every such call can use it."""
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ulam.core.errors import InputError
 from ulam.core.space import label
-from ulam.targets.density import Density
+from ulam.targets.density import Density, finite_rows
 
 # After the first try, in (−2, 2), the search widens and narrows by turns.
 _RADII = (2, 2, 0.2, 10, 0.01, 100, 1e3, 1e4, 1e6)
@@ -45,7 +45,7 @@ def find_starts(density: Density, given: np.ndarray, first_try: np.ndarray, rng:
 
 def _usable(values: np.ndarray, gradients: np.ndarray) -> np.ndarray:
     is_stand_in = (values <= -1e9) & ~gradients.any(axis=1)  # for −inf, such as a constant −1e30
-    return np.isfinite(values) & np.isfinite(gradients).all(axis=1) & ~is_stand_in
+    return finite_rows(values, gradients) & ~is_stand_in
 
 
 def _refuse(density: Density, free: np.ndarray, value: float, gradient: np.ndarray, searched: bool) -> NoReturn:
