@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 import math
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ulam.core.errors import InputError, Problem, announce
+from ulam.core.errors import InputError, announce
 from ulam.core.estimate import Estimate
 from ulam.core.inputs import number_between
 from ulam.core.progress import Progress
-from ulam.io import containers
+from ulam.io import containers, netcdf
 from ulam.io.summary import Summary
-from ulam.mcmc.driver import Driver, check_room
-from ulam.mcmc.methods import NUTS
+from ulam.mcmc.driver import Goal, check_room
+from ulam.mcmc.methods import MetropolisHastings
+from ulam.runs.job import Call, Job
+from ulam.runs.result import Result
 from ulam.stats.averages import average
 from ulam.stats.circular import circular_mean_error, wrapped
 from ulam.stats.diagnostics import mean_error
-from ulam.targets.density import Density
 from ulam.targets.function import UserFunction
 from ulam.targets.statistic import at_each
 
@@ -35,19 +38,19 @@ _QUANTILES = {"5%": 0.05, "50%": 0.5, "95%": 0.95}
 class Draws(Mapping[str, np.ndarray]):
     """Draws by parameter name, each of shape `(chain, draw, *shape)`. Print it for a summary.
 
-    `problems` is empty when all is well. `stats` has the sampler's statistics under ArviZ's names. `method` is the
-    method used, `engine` what ran it, and `evaluations` the number of times that the density was evaluated.
+    `problems` is empty when all is well. `stats` has the sampler's statistics under ArviZ's names, and `blobs` whatever
+    else the density returned. `method` is the method used, `engine` what ran it, and `evaluations` the number of times
+    that the density was evaluated.
     """
 
-    def __init__(self, driver: Driver, method: NUTS, problems: tuple[Problem, ...]) -> None:
-        assert driver.kept
-        self._driver: Driver | None = driver
-        self._kept, self._space, self._heading = driver.kept, driver.density.space, driver.describe()
+    def __init__(self, result: Result, job: Job | None) -> None:
+        self._result, self._job, self._kept, self._space = result, job, result.kept, result.kept.space
         self._arrays: dict[str, np.ndarray] = {}
-        self.method, self.engine, self.problems = method, driver.sampler.engine, problems
-        self.evaluations = driver.density.evaluations
+        self.method, self.engine, self.problems = result.method, result.engine, result.problems
+        self.evaluations = result.evaluations
         self.stats = {name: values.copy() for name, values in self._kept.stats.items()}
-        announce(problems)
+        self.blobs = {name: values.copy() for name, values in self._kept.blobs.items()}
+        announce(self.problems)
 
     def __getitem__(self, name: str) -> np.ndarray:
         if name not in self._space.domains:
@@ -65,7 +68,9 @@ class Draws(Mapping[str, np.ndarray]):
     __eq__, __hash__ = object.__eq__, object.__hash__
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_driver": None}  # Compiled code can be neither copied nor pickled.
+        """Without the user's functions, which may not survive pickling."""
+        method = str(self.method) if isinstance(self.method, MetropolisHastings) else self.method
+        return vars(self) | {"_job": None, "method": method, "_result": replace(self._result, method=method)}
 
     def __repr__(self) -> str:
         return repr(self._summary)
@@ -86,7 +91,7 @@ class Draws(Mapping[str, np.ndarray]):
         quantiles = np.quantile(kept.unrolled, list(_QUANTILES.values()), axis=(1, 2))
         quantiles[:, angles] = wrapped(quantiles[:, angles])
         columns = {"mean": mean, "error": error, "sd": sd, **dict(zip(_QUANTILES, quantiles))}
-        return Summary(self._space.labels, columns | kept.diagnostics._asdict(), self._heading, self.problems)
+        return Summary(self._space.labels, columns | kept.diagnostics._asdict(), self._result.heading, self.problems)
 
     def expect(self, g: Callable[..., Any]) -> Estimate:
         """The mean of `g`, which takes a point as the density does, without `args`, or only some of its names.
@@ -104,29 +109,33 @@ class Draws(Mapping[str, np.ndarray]):
     def extend(self, *, ess: float, progress: bool | None = None, max_seconds: float | None = None) -> Draws:
         """New `Draws` that begin with these, and go on until every parameter has `ess` effective draws."""
         ess, deadline = number_between("ess", ess), deadline_after(max_seconds)
-        if self._driver is None:
-            raise InputError("Only the original draws can be extended, not a copy or a pickle. Call sample again.")
-        check_room(self._space, self._driver.sampler.chains, ess=ess)
-        old = self._driver.density
-        density = Density(old.user, np.zeros(self._space.size))
-        if not density.same_as(old):
-            raise InputError("The density or its data has changed since these draws were made. Call sample again.")
-        density.evaluations = self.evaluations
+        if self._job is None:
+            raise InputError(
+                "Only the original draws can be extended, not a copy or a file. Save them, and call sample with that "
+                "file as checkpoint= and a larger ess."
+            )
+        check_room(self._space, len(self._job.keys), ess=ess)
+        # Tuning again would discard the draws, which only a run that has none can afford.
+        goal = Goal(ess, remedies=not self._result.state["has_draws"] and self._job.warmup is None)
         with Progress(progress) as report:
-            driver = self._driver.resumed(density, report, deadline)
-            if is_new := not driver.is_warm:  # Time ran out in warm-up, so the one draw there is must not be kept.
-                driver.start(None)
-            problems = driver.until(ess, remedies=is_new)
-        return Draws(driver, self.method, problems)
+            return Draws(Call(self._job, goal, report, deadline, may_start_over=False).run(self._result), self._job)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a NetCDF file that `ulam.load` and ArviZ open, and that `sample` can carry on as a checkpoint."""
+        self._result.save(netcdf.as_path("path", path))
 
     def to_pandas(self) -> pd.DataFrame:
         """A row for each chain and draw, and a column for each number, such as `tau` or `z[3]`."""
         return containers.data_frame(self._kept.table, self._space.labels)
 
     def to_datatree(self) -> xr.DataTree:
-        """The groups `posterior` and `sample_stats`, as ArviZ reads them."""
-        posterior = {name: self._kept.values(name) for name in self}
-        return containers.data_tree(posterior, self._kept.stats, {"inference_library": "ulam"})
+        """The groups `posterior` and `sample_stats`, as ArviZ reads them, and `blobs` if there are any."""
+        return self._result.tree()
+
+
+def load(path: str | os.PathLike[str]) -> Draws:
+    """The draws in a file that `Draws.save` or `checkpoint=` wrote. Nothing in the file is run as code."""
+    return Draws(Result.load(netcdf.as_path("path", path)), None)
 
 
 def deadline_after(max_seconds: float | None) -> float:

@@ -1,8 +1,11 @@
-"""`sample`: check the options, choose a method, and run it."""
+"""`sample`: check the options, and run the job."""
 
 from __future__ import annotations
 
+import copy
+import os
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
@@ -12,12 +15,15 @@ from ulam.core.inputs import generator, number_between, whole_number
 from ulam.core.progress import Progress
 from ulam.core.space import Space
 from ulam.draws import Draws, deadline_after
-from ulam.mcmc.driver import Driver, check_room
-from ulam.mcmc.hamiltonian import Hamiltonian
-from ulam.mcmc.methods import NUTS
-from ulam.targets.density import Density
+from ulam.engine import random
+from ulam.io.netcdf import as_path
+from ulam.mcmc.driver import Goal, check_room
+from ulam.mcmc.methods import Method
+from ulam.runs.checkpoint import Checkpoint
+from ulam.runs.job import Call, Job
+from ulam.targets.calls import Caller, Opaque
 from ulam.targets.function import UserFunction
-from ulam.targets.starts import find_starts, scatter
+from ulam.targets.workers import check_workers
 
 _CHAINS = 16  # Two groups of lanes. It must not depend on the core count, or results would too.
 
@@ -26,7 +32,7 @@ def sample(
     log_density: Callable[..., Any],
     space: Any,
     *,
-    method: NUTS | None = None,
+    method: Method | None = None,
     ess: float = 2000,
     draws: int | None = None,
     warmup: int | None = None,
@@ -37,6 +43,8 @@ def sample(
     kwargs: Mapping[str, Any] | None = None,
     rng: Any = None,
     progress: bool | None = None,
+    workers: int | Executor | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
     device: str | None = None,
     max_seconds: float | None = None,
 ) -> Draws:
@@ -46,10 +54,12 @@ def sample(
     it cannot mend is in the result's `problems`.
 
     Args:
-        log_density: The log of the density at one point, in NumPy, `scipy.special` or `jax.numpy`.
+        log_density: The log of the density at one point: any Python function. It is compiled if it can be traced.
+            Further values that it returns in a tuple are kept as `blobs`.
         space: A domain, such as `ulam.real(3)`, which the function takes as its first argument; or a dict of domains,
             which it takes by keyword. A number or an array stands for reals of that shape, starting there.
-        method: `ulam.NUTS(...)`, to change its settings.
+        method: `NUTS`, `Ensemble`, `Metropolis` or `MetropolisHastings`. By default, NUTS if the density has a usable
+            gradient, and else `Ensemble`.
         ess: The number of effective draws to reach.
         draws: Keep exactly this many a chain instead. Problems are then reported, and no remedy is tried.
         warmup: Discard exactly this many transitions a chain first. By default, as many as tuning takes.
@@ -60,8 +70,10 @@ def sample(
         kwargs: Further keywords for `log_density`.
         rng: Whatever `numpy.random.default_rng` takes. The same one gives the same draws.
         progress: Whether to show a bar once a second has passed. By default, on a terminal or in a notebook.
+        workers: For a density that is called in Python: a number of processes, or an executor, to share the calls.
+        checkpoint: A file to save the run in as it goes. If it holds a run already, that is carried on.
         device: `"cpu"`.
-        max_seconds: Stop after about this long, with the draws so far.
+        max_seconds: Stop after about this long, with the draws so far. Ctrl-C does the same.
 
     >>> import ulam
     >>> draws = ulam.sample(lambda x: 2 * np.log(x) - x, ulam.positive(), rng=1)
@@ -70,29 +82,34 @@ def sample(
     True
     """
     deadline = deadline_after(max_seconds)
-    method = NUTS() if method is None else method
-    if not isinstance(method, NUTS):
-        raise InputError(f"method must be None or ulam.NUTS(...), but is {method!r}.")
+    if not isinstance(method, Method | None):
+        raise InputError(f"method must be None or one such as ulam.NUTS() or ulam.Ensemble(), but is {method!r}.")
     if device not in (None, "cpu"):
         raise InputError(f"device must be 'cpu', but is {device!r}.")
     ess = number_between("ess", ess)
     draws = None if draws is None else whole_number("draws", draws)
     warmup = None if warmup is None else whole_number("warmup", warmup, least=0)
     thin = 1 if thin is None else whole_number("thin", thin)
-    user = UserFunction("log_density", log_density, Space(space), args, {} if kwargs is None else kwargs)
-    given = user.space.given_starts(init)
-    chains = _count_chains(chains, given)
+    check_workers(workers)
+    marked = log_density if isinstance(log_density, Opaque) else Opaque(log_density)
+    user = UserFunction("log_density", marked.function, Space(space), args, {} if kwargs is None else kwargs)
+    chains = _count_chains(chains, user.space.given_starts(init))
     check_room(user.space, chains, draws=draws, ess=ess)
-
-    rng = generator(rng)
-    first_try = scatter(given, chains, rng)
-    density = Density(user, first_try[0])
-    sampler = Hamiltonian(density, method, rng, find_starts(density, given, first_try, rng))
+    job = Job(
+        Caller(user, marked.vectorized, marked.gradient),
+        is_opaque=marked is log_density,
+        method=method,
+        init=copy.deepcopy(init),
+        keys=random.keys(generator(rng), chains),
+        is_seeded=rng is not None,
+        warmup=warmup,
+        thin=thin,
+        workers=workers,
+        checkpoint=None if checkpoint is None else Checkpoint(as_path("checkpoint", checkpoint)),
+    )
     with Progress(progress) as report:
-        driver = Driver(sampler, density, thin, report, deadline)
-        driver.start(warmup)
-        problems = driver.fixed(draws) if draws else driver.until(ess, remedies=warmup is None)
-    return Draws(driver, method, problems)
+        call = Call(job, Goal(ess, draws, remedies=warmup is None), report, deadline)
+        return Draws(call.run(job.checkpoint and job.checkpoint.read()), job)
 
 
 def _count_chains(chains: int | None, given: np.ndarray) -> int:

@@ -15,7 +15,7 @@ from scipy.special import logsumexp
 
 import ulam
 from ulam.core.space import Space
-from ulam.targets.density import Density
+from ulam.targets.compiled import Compiled, trace_density
 from ulam.targets.function import UserFunction
 
 rng = np.random.default_rng(0)
@@ -147,13 +147,16 @@ NOT_COLLAPSING = {
 
 
 def compiled(function):
-    return Density(UserFunction("f", function, Space(ulam.real(4))), np.zeros(4))
+    user = UserFunction("f", function, Space(ulam.real(4)))
+    trace = trace_density(user)
+    assert trace.closure, trace.obstacle
+    return Compiled(user, user.space, trace)
 
 
 @pytest.mark.parametrize("name", FUNCTIONS | COLLAPSING | NOT_COLLAPSING)
 def test_value_and_gradient(name):
     density, point = compiled((FUNCTIONS | COLLAPSING | NOT_COLLAPSING)[name]), np.array([0.3, -0.7, 1.1, 0.5])
-    assert density.model.evaluate.engine == "lanes", density.model.evaluate.reason
+    assert density.batched("value_and_gradient").reason == ""
     (value,), (gradient,) = density.evaluate(point[None])
     assert value == pytest.approx(density.call_user({"x": point}), rel=1e-9)
     rises = [density.call_user({"x": point + h}) - density.call_user({"x": point - h}) for h in 1e-5 * np.eye(4)]

@@ -20,6 +20,8 @@ from ulam.core.inputs import real_array, whole_number
 class Domain(ABC):
     """Made by `real`, `positive`, `interval`, `simplex`, `ordered` and `circle`."""
 
+    is_angle = False
+
     def __init__(self, shape: tuple[int, ...], size: int, text: str) -> None:
         self.shape = shape
         self.size = size  # the number of free coordinates
@@ -31,7 +33,7 @@ class Domain(ABC):
     @property
     def key(self) -> Hashable:
         """Equal for equal domains."""
-        return type(self), self.shape
+        return type(self).__name__, self.shape
 
     @abstractmethod
     def constrain(self, free: Any) -> tuple[Any, Any]:
@@ -42,12 +44,19 @@ class Domain(ABC):
         """Free coordinates for values `(..., *shape)`. They are not finite for values outside the domain."""
 
     def holds(self, values: Any) -> Any:
-        """Whether one result of `constrain` is strictly inside: far out, rounding can put it on the edge."""
+        """Whether each result of `constrain` is strictly inside: far out, rounding can put it on the edge."""
         return True
 
     def touches_edge(self, lowest: np.ndarray, highest: np.ndarray) -> bool:
         """Whether draws with these extremes, one pair for each element, come as near an edge as floats can."""
         return False
+
+    def scatter(self, rng: np.random.Generator, count: int, radius: float) -> np.ndarray:
+        """Random free coordinates `(count, size)`."""
+        return rng.uniform(-radius, radius, (count, self.size))
+
+    def _all(self, flags: Any) -> Any:
+        return flags.all(axis=tuple(range(-len(self.shape), 0)))
 
     def _shaped(self, flat: Any) -> Any:
         return flat.reshape(flat.shape[:-1] + self.shape)
@@ -105,7 +114,7 @@ class Interval(Domain):
             return np.choose(self._bounds, [x, np.log(self._side * (x - self._edge)), segment])
 
     def holds(self, values: Any) -> Any:
-        return not self._bounds.any() or ((values > _compact(self.low)) & (values < _compact(self.high))).all()
+        return not self._bounds.any() or self._all((values > _compact(self.low)) & (values < _compact(self.high)))
 
     def touches_edge(self, lowest: np.ndarray, highest: np.ndarray) -> bool:
         return _within_rounding(lowest, self._low) or _within_rounding(highest, self._high)
@@ -139,7 +148,7 @@ class Simplex(Domain):
         return np.where(abs(values.sum(axis=-1, keepdims=True) - 1) < 1e-3, free, np.nan)
 
     def holds(self, values: Any) -> Any:
-        return (values > 0).all()
+        return self._all(values > 0)
 
     def touches_edge(self, lowest: np.ndarray, highest: np.ndarray) -> bool:
         return _within_rounding(lowest, 0.0)
@@ -156,7 +165,7 @@ class Ordered(Domain):
             return np.concatenate([values[..., :1], np.log(np.diff(values))], axis=-1)
 
     def holds(self, values: Any) -> Any:
-        return (values[1:] > values[:-1]).all() & (values[-1] < np.inf)
+        return self._all(values[..., 1:] > values[..., :-1]) & (values[..., -1] < np.inf)
 
 
 class Circle(Domain):
@@ -165,6 +174,7 @@ class Circle(Domain):
     There is no seam, so samplers need to know nothing of angles, and the density's constant is unchanged.
     """
 
+    is_angle = True
     _LOG_RADIUS_SD = 0.25
 
     def constrain(self, free: Any) -> tuple[Any, Any]:
@@ -177,6 +187,36 @@ class Circle(Domain):
     def unconstrain(self, values: np.ndarray) -> np.ndarray:
         with np.errstate(invalid="ignore"):
             return np.concatenate([np.cos(self._flat(values)), np.sin(self._flat(values))], axis=-1)
+
+
+class Plain(Domain):
+    """Another domain with no map: its values are its coordinates, as a proposal of the user's needs."""
+
+    def __init__(self, domain: Domain) -> None:
+        super().__init__(domain.shape, math.prod(domain.shape), repr(domain))
+        self._domain, self.is_angle = domain, domain.is_angle
+
+    @property
+    def key(self) -> Hashable:
+        return super().key, self._domain.key
+
+    def constrain(self, free: Any) -> tuple[Any, Any]:
+        if self.is_angle:
+            free = free - 2 * math.pi * free.__array_namespace__().floor(free / (2 * math.pi) + 0.5)
+        return self._shaped(free), 0.0
+
+    def unconstrain(self, values: np.ndarray) -> np.ndarray:
+        if isinstance(self._domain, Simplex):  # Shares as people type them sum to 1 only roughly.
+            values = self._domain.constrain(self._domain.unconstrain(values))[0]
+        return np.where(np.reshape(self.holds(values), (-1, 1)), self._flat(values), np.nan)
+
+    def holds(self, values: Any) -> Any:
+        inside = self._domain.holds(values)
+        return inside & (abs(values.sum(axis=-1) - 1) < 1e-9) if isinstance(self._domain, Simplex) else inside
+
+    def scatter(self, rng: np.random.Generator, count: int, radius: float) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return self._flat(self._domain.constrain(self._domain.scatter(rng, count, radius))[0])
 
 
 def real(*shape: int) -> Domain:

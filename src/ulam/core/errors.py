@@ -13,6 +13,10 @@ class InputError(ValueError):
     """The input cannot be used. The message says what was needed, what came, and what to do."""
 
 
+class WorkerError(RuntimeError):
+    """A worker died, or could not be given the function."""
+
+
 class ReliabilityWarning(UserWarning):
     """Raised once for each problem of a result."""
 

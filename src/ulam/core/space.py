@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import copy
 import math
+import operator
 from collections.abc import Hashable, Mapping
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from ulam.core.domains import Domain, real
+from ulam.core.domains import Domain, Interval, Plain, real
 from ulam.core.errors import InputError
 from ulam.core.inputs import real_array
 
 Point = dict[str, Any]
+
+_REMOTE = 1e3
 
 
 class Space:
@@ -26,12 +30,34 @@ class Space:
         if not items or not all(isinstance(name, str) for name in items):
             raise InputError(f"A space needs parameters with strings for names, but has {list(items)}.")
         self.start = {name: _start(name, item) for name, item in items.items() if not isinstance(item, Domain)}
-        self.domains: dict[str, Domain] = {
-            name: real(*self.start[name].shape) if name in self.start else item for name, item in items.items()
-        }
+        self._lay_out({name: real(*self.start[name].shape) if name in self.start else items[name] for name in items})
+
+    def _lay_out(self, domains: dict[str, Domain]) -> Space:
+        self.domains = domains
         self.size = sum(domain.size for domain in self.domains.values())
         self.slices = _end_to_end({name: domain.size for name, domain in self.domains.items()})  # of free coordinates
         self.rows = _end_to_end({name: math.prod(domain.shape) for name, domain in self.domains.items()})  # of labels
+        return self
+
+    def plain(self) -> Space:
+        """The same space, with the values themselves for coordinates."""
+        return copy.copy(self)._lay_out({name: Plain(domain) for name, domain in self.domains.items()})
+
+    def narrowed(self, low: np.ndarray, high: np.ndarray, given: np.ndarray) -> Space:
+        """With further bounds on the numbers of a point, but for any that would exclude the starts `given`."""
+        domains, (starts, _) = dict(self.domains), self.constrain(given)
+        for name, domain in self.domains.items():
+            if not isinstance(domain, Interval):
+                continue
+            lows, highs = (ends[self.rows[name]].reshape(domain.shape) for ends in (low, high))
+            # Bounds such as ±1e10 stand for none. To start anywhere between them would be to start far away.
+            is_near_zero = (lows < 2) & (highs > -2)
+            lows = np.where((starts[name] <= lows).any(axis=0) | is_near_zero & (lows < -_REMOTE), -np.inf, lows)
+            highs = np.where((starts[name] >= highs).any(axis=0) | is_near_zero & (highs > _REMOTE), np.inf, highs)
+            lows, highs = np.maximum(lows, domain.low), np.minimum(highs, domain.high)
+            if (lows < highs).all() and ((lows > domain.low) | (highs < domain.high)).any():
+                domains[name] = Interval(np.asarray(lows), np.asarray(highs), "the bounds that the density sets")
+        return copy.copy(self)._lay_out(domains)
 
     @property
     def key(self) -> Hashable:
@@ -53,6 +79,15 @@ class Space:
         with np.errstate(all="ignore"):
             mapped = {name: domain.constrain(free[..., self.slices[name]]) for name, domain in self.domains.items()}
         return {name: values for name, (values, _) in mapped.items()}, sum(term for _, term in mapped.values())
+
+    def holds(self, point: Point) -> Any:
+        """Whether each point that `constrain` gave is strictly inside."""
+        return reduce(operator.and_, (domain.holds(point[name]) for name, domain in self.domains.items()))
+
+    def scatter(self, given: np.ndarray, rng: np.random.Generator, radius: float) -> np.ndarray:
+        """The rows `given`, with random values where they have NaN."""
+        random = np.hstack([domain.scatter(rng, len(given), radius) for domain in self.domains.values()])
+        return np.where(np.isnan(given), random, given)
 
     def given_starts(self, init: Any) -> np.ndarray:
         """Free coordinates `(1 or chains, size)` from `init` and the space's own starts; NaN where neither says."""

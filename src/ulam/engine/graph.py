@@ -1,4 +1,4 @@
-"""JAX programs as plain data. This is the only module that reads jaxprs, whose form varies between JAX versions."""
+"""JAX programs as plain data. Only this module and `closure` read jaxprs, whose form varies with JAX's version."""
 
 from __future__ import annotations
 
@@ -64,69 +64,17 @@ class Graph:
 
 def trace(function: Callable[..., Any], *examples: Any) -> tuple[Graph, Any]:
     """Return the graph of `function` over the leaves of its arguments, and the tree structure of its result."""
-    closed, result = _make_jaxpr(function, examples)
-    return _read(closed), jax.tree.structure(result)
+    closed, result = make_jaxpr(function, examples)
+    return read(closed), jax.tree.structure(result)
 
 
-class Closure(NamedTuple):
-    """A traced function, split into what it computes and the numbers that it closed over.
-
-    `function(data, *arguments)` returns the leaves of the result. It is a JAX function that serves for the data of
-    any closure with the same `key`, which is how new data reuses compiled code.
-    """
-
-    key: Hashable
-    function: Callable[..., list[Any]]
-    data: tuple[np.ndarray, ...]
-    has_control_flow: bool
-
-    def same_as(self, other: Closure) -> bool:
-        return self.key == other.key and all(
-            np.array_equal(a, b, equal_nan=True) for a, b in zip(self.data, other.data)
-        )
-
-
-def close(function: Callable[..., Any], *examples: Any) -> Closure:
-    """Trace `function`, and lift its arrays and floats out as data: first a vector of the floats, then the arrays."""
-    closed, _ = _make_jaxpr(function, examples)
-    jaxpr = closed.jaxpr
-    floats: list[float] = []
-    lifted: list[Any] = []
-
-    def lift(atom: Any, equation: Any, position: int) -> Any:
-        if not isinstance(atom, core.Literal) or np.ndim(atom.val) or _variable(atom).dtype != np.float64:
-            return atom
-        if equation.primitive.name == "pow" and position == 1 and float(atom.val) * 2 in range(-16, 17):
-            return atom  # A square or a root is part of the formula, and has a much cheaper form than a power.
-        floats.append(float(atom.val))
-        lifted.append(core.Var(atom.aval))
-        return lifted[-1]
-
-    equations = [e.replace(invars=[lift(atom, e, i) for i, atom in enumerate(e.invars)]) for e in jaxpr.eqns]
-    inputs = [*lifted, *jaxpr.constvars, *jaxpr.invars]
-    debug_info = jaxpr.debug_info._replace(arg_names=None)
-    opened = core.ClosedJaxpr(core.Jaxpr([], inputs, jaxpr.outvars, equations, jaxpr.effects, debug_info), [])
-    count = len(floats)
-
-    def apply(data: Sequence[Any], *arguments: Any) -> list[Any]:
-        scalars = jax.numpy.unstack(data[0]) if count else ()
-        return core.jaxpr_as_fun(opened)(*scalars, *data[1:], *jax.tree.leaves(arguments))
-
-    arrays = (
-        np.array(value, variable.aval.dtype, order="C") for variable, value in zip(jaxpr.constvars, closed.consts)
-    )
-    graph = _read(opened)
-    has_control_flow = any(e.primitive in ("scan", "while", "cond") for e in graph.equations)
-    return Closure(graph.key, apply, (np.array(floats), *arrays), has_control_flow)
-
-
-def _make_jaxpr(function: Callable[..., Any], examples: Sequence[Any]) -> tuple[Any, Any]:
+def make_jaxpr(function: Callable[..., Any], examples: Sequence[Any]) -> tuple[Any, Any]:
     with jax.enable_x64(True):
         # JAX remembers traces by the function's identity; a new lambda makes it read closed-over data afresh.
         return jax.make_jaxpr(lambda *arguments: function(*arguments), return_shape=True)(*examples)
 
 
-def _read(closed: Any) -> Graph:
+def read(closed: Any) -> Graph:
     inputs = [_variable(atom) for atom in getattr(closed, "jaxpr", closed).invars]
     equations: list[Equation] = []
     return Graph(inputs, equations, _inline(closed, inputs, equations))
@@ -181,7 +129,7 @@ def _variable(atom: Any, value: Any = None) -> Variable:
 
 def _param(value: Any) -> Any:
     if isinstance(value, core.Jaxpr | core.ClosedJaxpr):
-        return _read(value)
+        return read(value)
     if isinstance(value, tuple) and any(isinstance(item, core.Jaxpr | core.ClosedJaxpr) for item in value):
         return tuple(map(_param, value))
     return value

@@ -33,9 +33,14 @@ def uniform(key: Array, major: Any, minor: Any) -> Array:
     return one_to_two - (1 - 2.0**-53)
 
 
-def normal(key: Array, major: Any, size: int) -> Array:
-    """Standard normals by Box and Muller's method. They use up the minor counters from 2³¹."""
-    pairs = np.uint32(2**31) + 2 * lax.iota(jnp.uint32, (size + 1) // 2)
+def normal(key: Array, major: Any, size: int, first: int = 2**31) -> Array:
+    """Standard normals by Box and Muller's method. They use up `size + 1` minor counters from `first`."""
+    pairs = np.uint32(first) + 2 * lax.iota(jnp.uint32, (size + 1) // 2)
     radius = jnp.sqrt(-2 * jnp.log(uniform(key, major, pairs)))
     angle = 2 * np.pi * uniform(key, major, pairs + 1)
     return jnp.concatenate([radius * jnp.cos(angle), radius * jnp.sin(angle)])[:size]
+
+
+def subkey(key: Array, major: Any, minor: Any) -> Array:
+    """A key with counters of its own, for work that cannot tell how many it will use."""
+    return jnp.stack(words(key, major, minor))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -30,14 +31,9 @@ def summary_frame(columns: Mapping[str, np.ndarray], labels: Sequence[str]) -> p
     return pd.DataFrame(dict(columns), list(labels), copy=True)
 
 
-def data_tree(
-    posterior: Mapping[str, np.ndarray], stats: Mapping[str, np.ndarray], attributes: dict[str, Any]
-) -> xr.DataTree:
-    """From arrays `(chain, draw, ...)`: the groups that ArviZ reads."""
+def data_tree(groups: Mapping[str, Mapping[str, np.ndarray]], attributes: dict[str, Any]) -> xr.DataTree:
+    """From groups of arrays `(chain, draw, ...)`, as ArviZ reads them."""
     import xarray as xr
-
-    if clashes := [name for name in posterior if name in _AXES or "/" in name]:
-        raise InputError(f"xarray cannot hold a parameter called {clashes[0]!r}. Give it another name in the space.")
 
     def dataset(arrays: Mapping[str, np.ndarray]) -> xr.Dataset:
         variables, coordinates = {}, {}
@@ -45,6 +41,27 @@ def data_tree(
             dimensions = (*_AXES, *(f"{name}_dim_{k}" for k in range(values.ndim - 2)))
             variables[name] = dimensions, values.copy()
             coordinates.update({dimension: np.arange(n) for dimension, n in zip(dimensions, values.shape)})
+        if clashes := [name for name in arrays if name in coordinates or "/" in name or name in ("", ".")]:
+            raise InputError(f"xarray cannot hold a parameter or blob called {clashes[0]!r}. Give it another name.")
         return xr.Dataset(variables, coordinates, attributes)
 
-    return xr.DataTree.from_dict({"posterior": dataset(posterior), "sample_stats": dataset(stats)})
+    return xr.DataTree.from_dict({name: dataset(arrays) for name, arrays in groups.items()})
+
+
+def arrays_of(tree: xr.DataTree, group: str) -> dict[str, np.ndarray]:
+    variables = tree[group].data_vars if group in tree.children else {}
+    return {str(name): x.values.astype(str) if x.dtype == object else x.values for name, x in variables.items()}
+
+
+def packed(arrays: Sequence[np.ndarray], attributes: dict[str, Any]) -> xr.DataTree:
+    """Many small arrays end to end, as floats: each variable of a file takes milliseconds to write."""
+    import xarray as xr
+
+    numbers = np.concatenate([array.ravel() for array in arrays], dtype=float)
+    return xr.DataTree(xr.Dataset({"numbers": ("number", numbers)}, attrs=attributes))
+
+
+def unpacked(group: Any, layouts: Sequence[tuple[str, Sequence[int]]]) -> list[np.ndarray]:
+    """The inverse, given each array's type and shape."""
+    parts = np.split(group["numbers"].values, np.cumsum([math.prod(shape) for _, shape in layouts])[:-1])
+    return [part.reshape(shape).astype(dtype) for part, (dtype, shape) in zip(parts, layouts)]

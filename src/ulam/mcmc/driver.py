@@ -1,25 +1,26 @@
-"""Run any Markov chain method until its draws are good enough: chunks, the clock, the stopping rule, remedies."""
+"""Run any Markov chain method until its draws are good enough: chunks, the clock, Ctrl-C, the stopping rule."""
 
 from __future__ import annotations
 
-import copy
 import math
 import time
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
+from ulam.core import interrupts
 from ulam.core.errors import InputError, Problem
 from ulam.core.space import Space
 from ulam.mcmc import verdict
 from ulam.mcmc.kept import Kept
 from ulam.mcmc.sampler import Chunk, Sampler
 from ulam.stats.diagnostics import Diagnostics, diagnose, r_hat_limit
-from ulam.targets.density import Density
 
-_MOST_NUMBERS = 1 << 27  # that a run keeps, parameters and statistics together: 1 GB
+_MOST_NUMBERS = 1 << 27  # that a run keeps, parameters, blobs and statistics together: 1 GB
+_MOST_IN_WINDOW = 1 << 23  # Of a window with more numbers in its positions, only the end counts.
 _STATS = 8
 _DRAWS_PER_ESS = 1000  # The budget of a run is this many draws for each effective draw asked for.
 _FIRST_LOOK = 64
@@ -33,6 +34,28 @@ class _OutOfTime(Exception):
     pass
 
 
+class Goal(NamedTuple):
+    ess: float
+    draws: int | None = None  # If given, it takes the place of `ess`.
+    remedies: bool = True
+
+
+class Run(NamedTuple):
+    """All that a run needs to go on. It is replaced whole, so that Ctrl-C or a crash never finds it half changed."""
+
+    state: Any
+    latest: Chunk | None = None  # the last transition
+    window: tuple[Chunk, ...] = ()  # of the tuning under way
+    kept: tuple[Kept, ...] = ()
+    made: int = 0  # transitions a chain that the kept draws came from
+    discarded: int = 0  # and those before them
+    target: int = 0  # the draws a chain at which to look next
+    expected: float = 0.0  # and how many it will probably take in all
+    slowest: np.ndarray = np.empty(0, int)  # the quantities to look at first
+    reach: float = 0.0  # how far out the density was last seen to fall
+    evaluations: int = 0
+
+
 def _longest_run(numbers: int, chains: int) -> int:
     """The most draws a chain that fit in memory, for points of so many numbers."""
     return _MOST_NUMBERS // ((numbers + _STATS) * chains)
@@ -40,140 +63,149 @@ def _longest_run(numbers: int, chains: int) -> int:
 
 @dataclass
 class Driver:
-    """One run. `start` it, then call `fixed` or `until`; `resumed` gives a copy that can go on."""
-
     sampler: Sampler
-    density: Density
+    run: Run
     thin: int
     report: Report
     deadline: float = math.inf
-    kept: Kept | None = None
-    discarded: int = 0  # transitions a chain before the first draw that was kept
-    is_warm: bool = False
+    after_chunk: Callable[[], None] = lambda: None
     _pace: float = field(default=math.inf, repr=False)  # seconds a transition
-    _made: int = field(default=0, repr=False)  # transitions a chain since the discarded ones
-    _reach: float = field(default=10.0, repr=False)  # how far out the density was last seen to fall
-    _timed_out: bool = field(default=False, repr=False)
 
-    def resumed(self, density: Density, report: Report, deadline: float) -> Driver:
-        other = copy.copy(self)
-        other.sampler, other.density = self.sampler.fork(density), density
-        other.report, other.deadline, other._timed_out = report, deadline, False
-        return other
+    def reach(self, goal: Goal) -> tuple[Problem, ...]:
+        """Go on until the goal is met, or the budget or the time is spent, and report the problems that remain."""
+        try:
+            with interrupts.noted():
+                try:
+                    self._fixed(goal.draws) if goal.draws else self._until(goal)
+                    return self._problems(goal)
+                except _OutOfTime:
+                    problems = self._problems(goal)
+                    is_done = self.run.made // self.thin == goal.draws or not (goal.draws or problems)
+                    cause = (
+                        () if is_done else (self._cut_short("time", "The run reached max_seconds", "Allow more time"),)
+                    )
+                    return *cause, *problems
+        except KeyboardInterrupt:
+            if self.run.latest is None:
+                raise
+            return self._cut_short("interrupted", "Ctrl-C stopped the run", "Run it again"), *self._mixing(goal)
+
+    def kept(self) -> Kept:
+        """The draws so far, or the chains' present points if there is none."""
+        run = self.run
+        if len(run.kept) > 1:
+            self.run = run = run._replace(kept=(Kept.join(run.kept),))
+        assert run.latest
+        return run.kept[0] if run.kept else Kept.of(self.sampler.density.space, run.latest, {})
 
     def describe(self) -> str:
-        sampler, length = self.sampler, self.kept.length if self.kept else 0
-        shape = f"{sampler.chains} chains × {length:,} draws, after {self.discarded:,} of warm-up"
-        reason = f"\nXLA ran it because {sampler.engine_reason}." if sampler.engine_reason else ""
-        return f"{sampler.describe()}, on {sampler.engine}: {shape}{reason}"
+        sampler, (_, chains, length) = self.sampler, self.kept().table.shape
+        discarded = self.run.discarded if self.run.kept else self.run.state.transitions - 1
+        shape = f"{chains} chains × {length:,} draws, after {discarded:,} of warm-up"
+        return f"{sampler.describe(self.run.state)}, on {sampler.engine}: {shape}"
 
-    def _chunks(self, count: int) -> Iterator[Chunk]:
-        """Make `count` transitions, in pieces short enough to stay responsive. The pieces never change the result."""
-        while count:
-            began = time.monotonic()
-            seconds = min(_CHUNK_SECONDS, max(0.0, self.deadline - began))
-            size = min(count, self.sampler.capacity, max(1, int(seconds / self._pace)))
-            chunk = self.sampler.advance(size)
-            self._pace = max(1e-9, (time.monotonic() - began) / size)
-            count -= size
-            yield chunk
-            if time.monotonic() > self.deadline:
-                self._timed_out = True
-                raise _OutOfTime
+    def _commit(self, **changes: Any) -> None:
+        self.run = self.run._replace(evaluations=self.sampler.density.evaluations, **changes)
 
-    def _watch_for_escape(self, chunk: Chunk) -> None:
-        positions = chunk.positions[:, -1]
-        reaches = abs(positions).max(axis=1)
-        if reaches.max() > 10 * self._reach:
-            self._reach = reaches.max()
-            verdict.check_normalisable(self.density, positions[reaches.argmax()])
+    def _advance(self, most: int) -> tuple[Any, Chunk]:
+        """Make up to `most` transitions: few enough to stay responsive. How many never changes the result."""
+        began = time.monotonic()
+        if began > self.deadline and self.run.latest:
+            raise _OutOfTime
+        seconds = min(_CHUNK_SECONDS, max(0.0, self.deadline - began))
+        count = min(most, self.sampler.capacity, max(1, int(seconds / self._pace)))
+        state, chunk = self.sampler.advance(self.run.state, count)
+        self._pace = max(1e-9, (time.monotonic() - began) / count)
+        return state, chunk
 
-    def _discard(self, count: int) -> Chunk:
-        chunks = []
-        for chunk in self._chunks(count):
-            chunks.append(chunk)
-            self.discarded += chunk.positions.shape[1]
-            self.report("Warming up", self.discarded, max(100, 1.25 * self.discarded))
-        self._watch_for_escape(chunk)
-        return Chunk.join(chunks)
-
-    def start(self, warmup: int | None) -> None:
-        self._drop_draws()
-        with suppress(_OutOfTime):
-            self.sampler.warm_up(self._discard, warmup)
-            self.is_warm = True
-        self.sampler.freeze()
+    def _tune(self) -> None:
+        """Finish whatever tuning is planned. Any draws so far are then part of the warm-up."""
+        while (state := self.run.state).plan.stage:
+            longest = max(16, _MOST_IN_WINDOW // state.position.size)
+            if remaining := state.plan.end - state.transitions:
+                state, chunk = self._advance(remaining)
+                window = (*self.run.window, chunk) if state.plan.end - state.transitions < longest else ()
+                self._commit(state=state, window=window, latest=chunk.take(slice(-1, None)))
+                self.sampler.density.forget(state.position)
+                done = state.transitions
+                self.report("Warming up", done, state.plan.limit if state.plan.limit > 0 else max(100, 1.25 * done))
+                self.after_chunk()
+                continue
+            reach = self._watch_for_escape()
+            # Sums round by the layout of their arrays, which chunks and checkpoints would otherwise alter.
+            both = state, Chunk.join(self.run.window).take(slice(-longest, None))
+            state = self.sampler.learn(
+                *jax.tree.map(lambda x: np.ascontiguousarray(x) if isinstance(x, np.ndarray) else x, both)
+            )
+            afresh = {} if state.plan.stage else {"kept": (), "made": 0, "target": 0, "discarded": state.transitions}
+            self._commit(state=state, window=(), reach=reach, **afresh)
 
     def _keep(self, length: int, expected: float) -> Kept:
-        """Go on until each chain has `length` draws, or time is up. There is always at least one."""
-        parts = [self.kept] if self.kept else []
-        with suppress(_OutOfTime):
-            for chunk in self._chunks(length * self.thin - self._made):
-                first = (-1 - self._made) % self.thin
-                self._made += chunk.positions.shape[1]
-                parts.append(Kept.of(self.density.space, chunk.take(slice(first, None, self.thin))))
-                self.report("Sampling", self._made, expected * self.thin)
-        self._watch_for_escape(chunk)
-        if self._made < self.thin:
-            parts.append(Kept.of(self.density.space, chunk.take(slice(-1, None))))
-            self._made = self.thin
-        self.kept = Kept.join(parts)
-        return self.kept
+        """Go on until each chain has `length` draws."""
+        density = self.sampler.density
+        while (remaining := length * self.thin - self.run.made) > 0:
+            state, chunk = self._advance(remaining)
+            chosen = chunk.take(slice((-1 - self.run.made) % self.thin, None, self.thin))
+            part = (Kept.of(density.space, chosen, density.blobs(chosen.positions)),) if chosen.positions.size else ()
+            made = self.run.made + chunk.positions.shape[1]
+            self._commit(state=state, kept=self.run.kept + part, made=made, latest=chunk.take(slice(-1, None)))
+            density.forget(state.position)
+            self.report("Sampling", made, expected * self.thin)
+            self.after_chunk()
+        self._commit(reach=self._watch_for_escape())
+        return self.kept()
 
-    def fixed(self, draws: int) -> tuple[Problem, ...]:
-        """Keep exactly `draws` a chain, and report the problems."""
-        kept = self._keep(draws, draws)
-        return self._judge(kept, verdict.of_fixed_run(kept), complete=kept.length == draws)
+    def _watch_for_escape(self) -> float:
+        # Far points may upset a black box, and each costs time, so it is given much more rope.
+        rope = 10 if self.sampler.density.is_compiled else 1e12
+        positions = self.run.state.position
+        reaches = abs(positions).max(axis=1)
+        if reaches.max() <= rope * max(10.0, self.run.reach):
+            return self.run.reach
+        verdict.check_normalisable(self.sampler.density, positions[reaches.argmax()])
+        return float(reaches.max())
 
-    def until(self, ess: float, remedies: bool) -> tuple[Problem, ...]:
-        """Keep drawing until the goal is met or the budget is spent, and report the problems that remain."""
-        chains, numbers = self.sampler.chains, len(self.density.space.labels)
-        budget = min(_longest_run(numbers, chains), max(_LEAST_BUDGET, int(_DRAWS_PER_ESS * ess / chains / self.thin)))
+    def _fixed(self, draws: int) -> None:
+        self._tune()
+        self._keep(draws, draws)
+
+    def _until(self, goal: Goal) -> None:
+        ess, chains, numbers = goal.ess, len(self.run.state.position), len(self.sampler.density.space.labels)
+        wished = max(_LEAST_BUDGET, int(_DRAWS_PER_ESS * ess / chains / self.thin))
         limit = r_hat_limit(numbers, chains, ess)
-        first_look = min(budget, _even(max(_FIRST_LOOK, ess / chains / 4)))
-        kept = self.kept or self._keep(first_look, ess / chains)
-        slowest = np.empty(0, int)
-        while not self._timed_out:
-            factor, slowest = _look(kept, slowest, ess, limit)
+        while True:
+            self._tune()
+            first_look = min(_longest_run(numbers, chains), _even(max(_FIRST_LOOK, ess / chains / 4)))
+            kept = self._keep(self.run.target or first_look, self.run.expected or ess / chains)
+            budget = min(wished, _longest_run(numbers + sum(blob[0, 0].size for blob in kept.blobs.values()), chains))
+            factor, slowest = _look(kept, self.run.slowest, ess, limit)
             needed = kept.length * factor
-            # Tuning again is worth a small share of a run that promises to be long, or to miss its goal.
-            is_slow = min(needed, budget) * self.thin > 20 * (self.discarded + self._made)
-            if remedies and self._remedy(int(min(500, needed * self.thin / 30)) if is_slow else 0):
-                kept = self._keep(first_look, ess / chains)
+            if goal.remedies and (state := self.sampler.remedy(self.run.state, min(needed, budget) * self.thin)):
+                self._commit(state=state, expected=0.0)
                 continue
             hopeless = needed > 1.5 * budget and kept.length >= max(_LEAST_BUDGET, budget / 32)
             if factor <= 1 or hopeless or kept.length >= budget:
-                break
+                return
             # Overshooting a little costs less than another look. A long way off, the estimate is too rough to trust.
-            length = min(budget, _even(kept.length * min(8.0, 1.06 * factor + 0.04)))
-            kept = self._keep(length, min(budget, max(length, needed)))
-        mixing = verdict.of_mixing(kept, ess, limit)
-        return self._judge(kept, mixing, complete=not mixing)
+            target = min(budget, _even(kept.length * min(8.0, 1.06 * factor + 0.04)))
+            self._commit(target=target, expected=float(min(budget, max(target, needed))), slowest=slowest)
 
-    def _remedy(self, effort: int) -> bool:
-        """Tune again if that may help. The draws so far are then part of the warm-up."""
-        before = self.sampler.fork(self.density), self.discarded
-        try:
-            if not self.sampler.remedy(self._discard, effort):
-                return False
-        except _OutOfTime:
-            self.sampler, self.discarded = before
-            return False
-        self.sampler.freeze()
-        self._drop_draws()
-        return True
+    def _mixing(self, goal: Goal) -> list[Problem]:
+        kept = self.kept()
+        if goal.draws:
+            return verdict.of_fixed_run(kept)
+        return verdict.of_mixing(kept, goal.ess, r_hat_limit(*kept.table.shape[:2], goal.ess))
 
-    def _drop_draws(self) -> None:
-        self.kept, self.discarded, self._made = None, self.discarded + self._made, 0
+    def _problems(self, goal: Goal) -> tuple[Problem, ...]:
+        mixing = self._mixing(goal)
+        if not self.run.kept:
+            return tuple(mixing)
+        own = [] if self.run.state.plan.stage else self.sampler.problems(self.run.state, slow=bool(mixing))
+        return *mixing, *own, *verdict.of_density(self.sampler.density, self.kept())
 
-    def _judge(self, kept: Kept, mixing: list[Problem], complete: bool) -> tuple[Problem, ...]:
-        problems = [*mixing, *self.sampler.problems(slow=bool(mixing)), *verdict.of_density(self.density, kept)]
-        if self._timed_out and not complete:
-            message = (
-                f"The run reached max_seconds at draw {kept.length:,} of each chain. Allow more time, or call extend()."
-            )
-            problems.insert(0, Problem("time", message))
-        return tuple(problems)
+    def _cut_short(self, kind: str, cause: str, advice: str) -> Problem:
+        when = f"at draw {self.kept().length:,} of each chain" if self.run.kept else "before it had a draw to keep"
+        return Problem(kind, f"{cause} {when}. {advice}, or call extend().")
 
 
 def _look(kept: Kept, slowest: np.ndarray, ess: float, limit: float) -> tuple[float, np.ndarray]:

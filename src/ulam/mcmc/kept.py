@@ -8,11 +8,13 @@ from functools import cached_property
 
 import numpy as np
 
-from ulam.core.domains import Circle
-from ulam.core.space import Space
+from ulam.core.errors import InputError
+from ulam.core.space import Point, Space
 from ulam.mcmc.sampler import Chunk
 from ulam.stats import circular
 from ulam.stats.diagnostics import Diagnostics, diagnose
+
+_CHECKED_ROWS = 4
 
 
 @dataclass(frozen=True)
@@ -20,20 +22,25 @@ class Kept:
     space: Space
     table: np.ndarray  # (label, chain, draw), with a row for each of `space.labels`
     stats: dict[str, np.ndarray]
+    blobs: dict[str, np.ndarray]
 
     @staticmethod
-    def of(space: Space, chunk: Chunk) -> Kept:
+    def of(space: Space, chunk: Chunk, blobs: dict[str, np.ndarray]) -> Kept:
         point, log_jacobian = space.constrain(chunk.positions)
         shape = chunk.positions.shape[:2]
         table = np.empty((len(space.labels), *shape))
         for name, rows in space.rows.items():
             table[rows] = np.moveaxis(point[name].reshape(*shape, rows.stop - rows.start), 2, 0)
-        return Kept(space, table, chunk.stats | {"lp": chunk.stats["lp"] - log_jacobian})
+        stats = {name: values for name, values in chunk.stats.items() if not name.startswith("_")}
+        return Kept(space, table, stats | {"lp": stats["lp"] - log_jacobian}, blobs)
 
     @staticmethod
     def join(parts: Sequence[Kept]) -> Kept:
         stats = {name: np.concatenate([part.stats[name] for part in parts], axis=1) for name in parts[0].stats}
-        return Kept(parts[0].space, np.concatenate([part.table for part in parts], axis=2), stats)
+        if len({tuple((name, blob.shape[2:]) for name, blob in sorted(part.blobs.items())) for part in parts}) > 1:
+            raise InputError("log_density must return the same blobs, in the same shapes, wherever it is finite.")
+        blobs = {name: np.concatenate([part.blobs[name] for part in parts], axis=1) for name in parts[0].blobs}
+        return Kept(parts[0].space, np.concatenate([part.table for part in parts], axis=2), stats, blobs)
 
     @property
     def length(self) -> int:
@@ -47,10 +54,17 @@ class Kept:
     def point(self, chain: int, draw: int) -> dict[str, np.ndarray]:
         return {name: self.values(name)[chain, draw] for name in self.space.domains}
 
+    def telling(self) -> tuple[list[Point], np.ndarray]:
+        """A few draws, and their log densities. A wrong formula shows where it has drawn the chains, or in the tails."""
+        lp = self.stats["lp"]
+        rows = [lp, *self.table[:: -(-len(self.table) // _CHECKED_ROWS)]]
+        places = sorted({divmod(int(k), self.length) for row in rows for k in (row.argmax(), row.argmin())})
+        return [self.point(*place) for place in places], np.array([lp[place] for place in places])
+
     @property
     def is_angle(self) -> np.ndarray:
         domains = self.space.domains.values()
-        return np.repeat([isinstance(d, Circle) for d in domains], [int(np.prod(d.shape)) for d in domains])
+        return np.repeat([d.is_angle for d in domains], [int(np.prod(d.shape)) for d in domains])
 
     @cached_property
     def unrolled(self) -> np.ndarray:

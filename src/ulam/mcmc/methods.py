@@ -1,9 +1,14 @@
 """The methods that `sample` takes. They are plain settings, and load without JAX."""
 
+import inspect
+import math
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from ulam.core.errors import InputError
-from ulam.core.inputs import number_between, whole_number
+from ulam.core.inputs import number_between, real_array, whole_number
 
 DEEPEST = 15
 
@@ -26,3 +31,64 @@ class NUTS:
 
     def __str__(self) -> str:
         return "NUTS"
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """For densities with no usable gradient, and those that are called in Python, where every call counts.
+
+    The chains pool what they see in warm-up to fit an approximation of the density, and mostly propose from that.
+    """
+
+    def __str__(self) -> str:
+        return "Ensemble"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Metropolis:
+    """A random walk with Gaussian steps, whose covariance warm-up tunes.
+
+    With `scale`, nothing is tuned: it is the deviation of the steps in your own coordinates, as a number, an array in
+    the shape of the point, or a dict of those.
+    """
+
+    scale: Any = None
+
+    def __post_init__(self) -> None:
+        for scale in (
+            self.scale.values() if isinstance(self.scale, Mapping) else [self.scale] * (self.scale is not None)
+        ):
+            if not all(0 < each < math.inf for each in real_array("scale", scale).flat):
+                raise InputError(f"scale must be finite and above 0, but is {scale!r}.")
+
+    def __str__(self) -> str:
+        return "Metropolis"
+
+
+@dataclass(frozen=True)
+class MetropolisHastings:
+    """Your own proposal.
+
+    `propose(rng, x)` returns a new point, using `rng` as a NumPy `Generator`. `log_q(to, origin)` is the log of its
+    density, and may be left out if that is symmetric. If the space is a dict, so is each point.
+    """
+
+    propose: Callable[..., Any]
+    log_q: Callable[..., Any] | None = None
+
+    def __post_init__(self) -> None:
+        for name, takes in (("propose", ("rng", "x")), ("log_q", ("to", "origin"))):
+            function = getattr(self, name)
+            if name == "log_q" and function is None:
+                continue
+            try:
+                with suppress(ValueError):  # Some compiled functions have no signature.
+                    inspect.signature(function).bind(*takes)
+            except TypeError:
+                raise InputError(f"{name} must be a function of ({', '.join(takes)}), but is {function!r}.") from None
+
+    def __str__(self) -> str:
+        return "MetropolisHastings"
+
+
+Method = NUTS | Ensemble | Metropolis | MetropolisHastings

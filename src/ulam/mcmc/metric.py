@@ -50,6 +50,14 @@ class Metric(NamedTuple):
 
         return lax.fori_loop(0, lax.div(self.rank + (_BLOCK - 1), _BLOCK), block, vector)
 
+    def spread(self, whitened: np.ndarray) -> np.ndarray:
+        """Rows of whitened coordinates, in free ones."""
+        return self.scale * self._stretch_rows(whitened)
+
+    def _stretch_rows(self, rows: np.ndarray) -> np.ndarray:
+        directions = self.directions.reshape(-1, len(self.scale))[: self.rank]
+        return rows + (rows @ directions.T * self.gains.ravel()[: self.rank]) @ directions
+
     def is_near(self, other: Metric) -> bool:
         """Whether the scales, and the longest stretch, are within a factor of 3 of the other's."""
         longest = (1 + self.gains.max()) / (1 + other.gains.max())
@@ -58,9 +66,7 @@ class Metric(NamedTuple):
     def stiffness(self, gradients: np.ndarray) -> np.ndarray:
         """How much each chain's force varies over gradients `(chain, draw, size)`. Steps go inversely with it."""
         with np.errstate(all="ignore"):
-            scaled = (gradients - gradients.mean(axis=1, keepdims=True)) * self.scale
-            directions = self.directions.reshape(-1, len(self.scale))[: self.rank]
-            forces = scaled + (scaled @ directions.T * self.gains.ravel()[: self.rank]) @ directions
+            forces = self._stretch_rows((gradients - gradients.mean(axis=1, keepdims=True)) * self.scale)
             return np.sqrt(np.einsum("ijk,ijk->i", forces, forces))
 
     def __str__(self) -> str:

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from ulam.core.errors import Problem
 from ulam.targets.density import Density
+from ulam.targets.starts import Starts
+
+_FEW_CHAINS = 16
 
 
 class Chunk(NamedTuple):
     """Consecutive transitions of all chains."""
 
     positions: np.ndarray  # (chain, draw, size), in free coordinates
-    stats: dict[str, np.ndarray]  # each (chain, draw), under ArviZ's names; `lp` is in free coordinates too
+    # Each is (chain, draw, ...), under ArviZ's names; `lp` is in free coordinates too. Those that begin with an
+    # underscore are for tuning alone.
+    stats: dict[str, np.ndarray]
 
     @staticmethod
     def join(chunks: Sequence[Chunk]) -> Chunk:
@@ -28,37 +33,82 @@ class Chunk(NamedTuple):
         return Chunk(self.positions[:, draws], {name: values[:, draws] for name, values in self.stats.items()})
 
 
-# Makes that many transitions through the driver, which keeps the clock and the progress bar.
-Run = Callable[[int], Chunk]
+class Plan(NamedTuple):
+    """Where tuning stands. It goes in windows, whose bounds count transitions from the start of the run."""
+
+    stage: str = ""  # empty once tuning is over
+    start: int = 0
+    end: int = 0
+    limit: int = -1  # the length of the warm-up, if the user has fixed it
+
+    def then(self, stage: str, length: int) -> Plan:
+        return self._replace(stage=stage, start=self.end, end=self.end + length)
+
+    @property
+    def length(self) -> int:
+        return self.end - self.start
+
+
+class Unsuitable(Exception):
+    """A method that was chosen for the user does not suit the density. The message says why."""
 
 
 class Sampler(Protocol):
-    """Chains under way."""
+    """A method on a density. It never changes: the chains and their tuning are a separate state.
 
-    chains: int
+    A state is a tree of named tuples whose leaves are arrays, numbers and strings, so that a checkpoint can hold it.
+    It has the fields `position`, `transitions` and `plan`.
+    """
+
+    density: Density
     capacity: int  # the most transitions that one call of `advance` can make
     engine: str
     engine_reason: str
 
-    def advance(self, count: int) -> Chunk:
+    def blank(self, starts: Starts, keys: np.ndarray, warmup: int | None) -> Any:
+        """A state that costs nothing to make, and has the form of all others."""
+
+    def start(self, state: Any) -> Any:
+        """Plan the first window of tuning."""
+
+    def advance(self, state: Any, count: int) -> tuple[Any, Chunk]:
         """Move every chain on. The result must not depend on how the transitions are divided between calls."""
 
-    def warm_up(self, run: Run, length: int | None) -> None:
-        """Find the mass and tune, in `length` transitions or as many as it takes."""
+    def learn(self, state: Any, window: Chunk) -> Any:
+        """Tune from a finished window, and plan the next, or none. Trouble so far is then forgotten."""
 
-    def freeze(self) -> None:
-        """End all tuning, and forget any trouble so far: the draws that follow are kept."""
+    def remedy(self, state: Any, needed: float) -> Any | None:
+        """Plan more tuning, if that could cure the trouble or shorten the `needed` transitions. Not for ever."""
 
-    def remedy(self, run: Run, effort: int) -> bool:
-        """Tune again, if that could cure the trouble since `freeze` or there are `effort` transitions to spend on it.
+    def problems(self, state: Any, slow: bool) -> list[Problem]:
+        """The trouble since tuning ended."""
 
-        Returns whether it did. It must not do so for ever.
-        """
+    def describe(self, state: Any) -> str: ...
 
-    def problems(self, slow: bool) -> list[Problem]:
-        """The trouble since `freeze`."""
 
-    def fork(self, density: Density) -> Sampler:
-        """A copy that carries on independently, on an equal density."""
+def generator_at(state: Any) -> np.random.Generator:
+    """Random numbers for tuning, which depend on the seed and the transition alone."""
+    return np.random.default_rng([*state.keys[0].tolist(), state.transitions])
 
-    def describe(self) -> str: ...
+
+def pooled(state: Any, length: float, power: float = 0.7) -> int:
+    """The length of a window: a few chains pool less, so theirs are longer."""
+    return round(length * max(1.0, _FEW_CHAINS / len(state.position)) ** power)
+
+
+def spread_between(positions: np.ndarray) -> float:
+    """The variance between the means of half chains over that within them, in the coordinate where it is worst."""
+    count, length, size = positions.shape
+    if length < 4:
+        return np.inf
+    halves = positions[:, length % 2 :].reshape(2 * count, -1, size)
+    with np.errstate(all="ignore"):
+        ratios = halves.mean(axis=1).var(axis=0, ddof=1) / halves.var(axis=1, ddof=1).mean(axis=0)
+    return float(np.nan_to_num(ratios, nan=np.inf, posinf=np.inf).max())
+
+
+def sources_for(strays: np.ndarray) -> np.ndarray:
+    """For each chain, itself, or for a stray, one of the others to restart from."""
+    sources = np.arange(len(strays))
+    sources[strays] = np.resize(np.flatnonzero(~strays), np.count_nonzero(strays))
+    return sources

@@ -6,6 +6,8 @@ from ulam.targets.density import Density, finite_rows
 
 _PROBES = 16
 _MOST_STEPS, _PATIENCE = 1000, 30
+_PIECES = 8
+_MANY = 0.25
 
 
 def probe_scale(density: Density, position: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -51,3 +53,28 @@ def ascend(density: Density, position: np.ndarray, worthwhile: float) -> np.ndar
             if not active.any():
                 break
     return best
+
+
+def unseen_by_gradient(density: Density, position: np.ndarray, reach: np.ndarray, walls: bool) -> str:
+    """Look along the lines to `position + reach` for "steps" or "walls". Returns which, if many of the lines have one.
+
+    A step is a change in the log density that the gradient does not account for, however short the stretch.
+    """
+    start, stride = position[:_PROBES], reach[:_PROBES] / _PIECES
+    is_rough = np.ones(len(start), bool)
+    for depth in range(3):
+        points = start[:, None] + np.arange(_PIECES + 1)[:, None] * stride[:, None]
+        values, gradients = density.evaluate(points.reshape(-1, start.shape[1]))
+        values = values.reshape(points.shape[:2])
+        with np.errstate(all="ignore"):
+            slopes = np.einsum("ijk,ik->ij", gradients.reshape(points.shape), stride)
+            errors = abs(np.diff(values) - (slopes[:, 1:] + slopes[:, :-1]) / 2)
+            # A bend or a kink changes the slope by at least as much.
+            errors = np.nan_to_num(errors * (errors > abs(np.diff(slopes))), posinf=0)
+        if depth == 0 and walls and np.mean(~(values > values[:, :1] - 1e6).all(axis=1)) > _MANY:
+            return "walls"
+        is_rough &= errors.sum(axis=1) > 0.5 if depth == 0 else errors.max(axis=1) > 1e-3 + 1e-12 * abs(values[:, 0])
+        if is_rough.mean() <= _MANY:
+            return ""
+        start, stride = points[np.arange(len(start)), errors.argmax(axis=1)], stride / _PIECES
+    return "steps"

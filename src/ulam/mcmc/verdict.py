@@ -12,7 +12,6 @@ from ulam.stats.diagnostics import chance_r_hat
 from ulam.targets.density import Density
 
 _ENOUGH_ESS = 200  # With fewer effective draws, error bars and the diagnostics themselves are unreliable.
-_CHECKED_ROWS = 4
 _FAR = 1e150  # Beyond this, squares overflow.
 
 
@@ -65,13 +64,7 @@ def of_mixing(kept: Kept, ess: float, limit: float) -> list[Problem]:
 
 def of_density(density: Density, kept: Kept) -> list[Problem]:
     """Check kept draws against the user's own function, and against the limits of floats."""
-    lp, problems = kept.stats["lp"], []
-    # A wrong formula shows where it has drawn the chains, or in the tails.
-    rows = [lp, *kept.table[:: -(-len(kept.table) // _CHECKED_ROWS)]]
-    for chain, draw in sorted({divmod(int(k), kept.length) for row in rows for k in (row.argmax(), row.argmin())}):
-        if problem := density.disagreement(kept.point(chain, draw), lp[chain, draw]):
-            problems.append(problem)
-            break
+    problems = [problem] if (problem := density.disagreement(*kept.telling())) else []
     for name, domain in kept.space.domains.items():
         table = kept.table[kept.space.rows[name]]
         lowest, highest = table.min(axis=(1, 2)), table.max(axis=(1, 2))
@@ -86,13 +79,32 @@ def of_density(density: Density, kept: Kept) -> list[Problem]:
     return problems
 
 
+def of_undefined(density: Density, position: np.ndarray) -> list[Problem]:
+    """For a point next to the draws at which a sampler met NaN or +inf."""
+    name, where = density.user.name, density.space.describe(position)
+    point = density.space.constrain(position)[0]
+    own = density.call_user(point)  # If the function raises there, that says most.
+    if own == np.inf:
+        raise InputError(f"{name} must be below +inf, but is +inf at {where}. Keep that region out of the space.")
+    if own == -np.inf:  # It catches an exception where the compiled formula gives NaN.
+        return []
+    if np.isfinite(own) and not np.isfinite(value := density.values(position[None]))[0]:
+        return [problem] if (problem := density.disagreement([point], value)) else []
+    what = f"{name} is NaN" if np.isnan(own) else f"The gradient of {name} is not finite"
+    message = (
+        f"{what} at {where}, next to the draws. Such points were given zero density. If that is right, put the "
+        "bound in the space, or return -inf there; if not, mend the formula."
+    )
+    return [Problem("nan", message)]
+
+
 def check_normalisable(density: Density, position: np.ndarray) -> None:
     """Raise if the density fails to fall on the way from a far position, in free coordinates, out to infinity."""
     furthest = int(abs(position).argmax())
     if (reach := abs(position[furthest])) < _FAR:
         factors = np.geomspace(1, _FAR / reach, 8)[:, None]
         rays = [position * factors, np.where(np.arange(len(position)) == furthest, position * factors, position)]
-        values = density.evaluate(np.concatenate(rays))[0].reshape(2, -1)
+        values = density.values(np.concatenate(rays)).reshape(2, -1)
         if not (values >= values[0, 0] - 10).all(axis=1).any():
             return
     _refuse(density, density.space.free_label(furthest))

@@ -1,13 +1,16 @@
-"""The user's function, with the way in which it takes a point."""
+"""The user's function, with the way in which it takes a point. Workers load this module, so it needs no JAX."""
 
 from __future__ import annotations
 
+import copy
 import inspect
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
-import jax
 import numpy as np
 
 from ulam.core.errors import InputError
@@ -21,7 +24,15 @@ def _signature(function: Callable[..., Any]) -> inspect.Signature | None:
         return None
 
 
-@dataclass(frozen=True)
+@contextmanager
+def in_double_precision() -> Iterator[None]:
+    """The settings under which the user's code runs on real numbers."""
+    jax = sys.modules.get("jax")
+    with jax.enable_x64(True) if jax else nullcontext(), np.errstate(all="ignore"):
+        yield
+
+
+@dataclass
 class UserFunction:
     name: str  # what messages call it
     function: Callable[..., Any]
@@ -48,6 +59,16 @@ class UserFunction:
             space = Space({key: d for key, d in space.domains.items() if key in signature.parameters} or space.domains)
         return UserFunction(name, function, space)
 
+    def with_data(self, args: Any, kwargs: Mapping[str, Any]) -> UserFunction:
+        other = copy.copy(self)
+        other.args, other.kwargs = args, kwargs
+        return other
+
+    @cached_property
+    def _positional(self) -> list[str]:
+        signature = _signature(self.function)
+        return [p.name for p in signature.parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD] if signature else []
+
     def _check_names(self) -> None:
         if (signature := _signature(self.function)) is None:
             return
@@ -69,9 +90,8 @@ class UserFunction:
             return function(point["x"], *self.args, **self.kwargs)
         # `args` fill the places that the space leaves, so f(mu, tau, data) and f(data, mu, tau) both work.
         keywords, leading, rest = {**point, **self.kwargs}, [], list(self.args)
-        signature = _signature(self.function) if rest else None
-        for name, parameter in signature.parameters.items() if signature else ():
-            if not rest or parameter.kind > parameter.POSITIONAL_OR_KEYWORD:
+        for name in self._positional if rest else ():
+            if not rest:
                 break
             leading.append(keywords.pop(name) if name in keywords else rest.pop(0))
         return function(*leading, *rest, **keywords)
@@ -79,8 +99,11 @@ class UserFunction:
     def __call__(self, point: Point, array: Callable[[Any], Any] = np.array) -> Any:
         """Call the function on real numbers. It gets its own copy of them."""
         try:
-            with jax.enable_x64(True), np.errstate(all="ignore"):
+            with in_double_precision():
                 return self.apply(self.function, {name: array(value)[()] for name, value in point.items()})
         except Exception as error:
-            error.add_note(f"ulam called {self.name} at {describe(point)}")
+            self.blame(error, point)
             raise
+
+    def blame(self, error: Exception, point: Point) -> None:
+        error.add_note(f"ulam called {self.name} at {describe(point)}")

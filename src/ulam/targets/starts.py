@@ -1,8 +1,8 @@
-"""Find points at which a density and its gradient are finite."""
+"""Find points at which a density, and its gradient if that is wanted, are finite."""
 
 from __future__ import annotations
 
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
@@ -10,53 +10,68 @@ from ulam.core.errors import InputError
 from ulam.core.space import label
 from ulam.targets.density import Density, finite_rows
 
-# After the first try, in (−2, 2), the search widens and narrows by turns.
-_RADII = (2, 2, 0.2, 10, 0.01, 100, 1e3, 1e4, 1e6)
-_TRIES = 256
+# The search begins in (−2, 2), and then widens and narrows by turns.
+_RADII = (2, 0.2, 10, 0.01, 100, 1e3, 1e4, 1e6)
+_TRIES = 256  # at each radius
 
 
-def scatter(given: np.ndarray, count: int, rng: np.random.Generator, radius: float = _RADII[0]) -> np.ndarray:
-    """`count` points in free coordinates: those `given`, with random values where they have NaN."""
-    rows = given[np.arange(count) % len(given)]
-    return np.where(np.isnan(rows), rng.uniform(-radius, radius, rows.shape), rows)
+class Starts(NamedTuple):
+    position: np.ndarray
+    lp: np.ndarray
+    gradient: np.ndarray  # with no columns unless it was asked for
+    usable: np.ndarray
 
 
-def find_starts(density: Density, given: np.ndarray, first_try: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Keep the points of `first_try` that will do, and replace the others."""
-    starts, chains = first_try.copy(), len(first_try)
-    values, gradients = density.evaluate(starts)
-    usable = _usable(values, gradients)
-    is_free = np.isnan(given).any()
-    for radius in _RADII[1:] if is_free else ():
-        if usable.all():
+def find_starts(
+    density: Density, given: np.ndarray, chains: int, rng: np.random.Generator, with_gradient: bool
+) -> Starts:
+    """The points `given`, with random values where they have NaN. Any that will not do copy one that will."""
+
+    def attempt(rows: np.ndarray, radius: float) -> Starts:
+        points = density.space.scatter(given[rows % len(given)], rng, radius)
+        lp, gradient = density.evaluate(points) if with_gradient else (density.values(points), points[:, :0])
+        return Starts(points, lp, gradient, finite_rows(lp, gradient) & ~_is_stand_in(density, points, lp))
+
+    starts = Starts(*map(np.array, attempt(np.arange(chains), _RADII[0])))
+    # A black box may be slow, so it is asked only for what is missing, and only until some start is found.
+    copies = 16 if density.is_compiled else 1
+    radii = np.repeat(_RADII, -(-_TRIES // (chains * copies))) if np.isnan(given).any() else ()
+    for count, radius in enumerate(radii):
+        if starts.usable.all() or (starts.usable.any() and count >= 4):
             break
-        candidates = scatter(given, chains * -(-_TRIES // chains), rng, radius)
-        found, slopes = density.evaluate(candidates)
-        for k in np.flatnonzero(_usable(found, slopes)):
-            if not usable[chain := k % chains]:
-                starts[chain], values[chain], usable[chain] = candidates[k], found[k], True
-    if not usable.all() and (len(given) > 1 or not usable.any()):
-        worst = int(np.argmin(usable))
-        _refuse(density, starts[worst], values[worst], gradients[worst], searched=bool(is_free))
-    sources = np.where(usable, np.arange(chains), np.resize(np.flatnonzero(usable), chains))
-    density.check(starts[sources], values[sources])
-    return starts[sources]
+        rows = np.tile(np.flatnonzero(~starts.usable), copies)
+        found = attempt(rows, radius)
+        for old, new in zip(starts, found):
+            old[rows[found.usable]] = new[found.usable]
+    if not starts.usable.any():
+        return starts
+    sources = np.where(starts.usable, np.arange(chains), np.resize(np.flatnonzero(starts.usable), chains))
+    return Starts(*(array[sources] for array in starts))
 
 
-def _usable(values: np.ndarray, gradients: np.ndarray) -> np.ndarray:
-    is_stand_in = (values <= -1e9) & ~gradients.any(axis=1)  # for −inf, such as a constant −1e30
-    return finite_rows(values, gradients) & ~is_stand_in
+def _is_stand_in(density: Density, points: np.ndarray, lp: np.ndarray) -> np.ndarray:
+    """Where the function returns a vast, round number such as −1e30 to mean zero density: the same a little way off."""
+    own = lp - density.space.constrain(points)[1]
+    is_constant = (own <= -1e9) & np.isfinite(own)
+    is_constant[is_constant] = [abs(float(f"{x:.3g}") / x - 1) < 1e-8 or x < -1e307 for x in own[is_constant].tolist()]
+    if is_constant.any():
+        nearby = points[is_constant] * 1.001 + 1e-3
+        there = density.values(nearby) - density.space.constrain(nearby)[1]
+        is_constant[is_constant] = np.isclose(there, own[is_constant], rtol=1e-14, atol=0)
+    return is_constant
 
 
-def _refuse(density: Density, free: np.ndarray, value: float, gradient: np.ndarray, searched: bool) -> NoReturn:
-    name, space = density.user.name, density.space
+def refuse(density: Density, starts: Starts, searched: bool) -> NoReturn:
+    """Say why none of these will do."""
+    name, space, k = density.user.name, density.space, int(np.argmax(np.isfinite(starts.lp)))
+    free, value, gradient = starts.position[k], starts.lp[k], starts.gradient[k]
     density.call_user(space.constrain(free)[0])  # If the function raises there, that says most.
     where = f"{'every start tried, such as' if searched else 'the start'} {space.describe(free)}"
     if np.isfinite(value) and not np.isfinite(gradient).all():
         parameter = space.free_label(int(np.argmin(np.isfinite(gradient))))
         raise InputError(
             f"{name} needs a finite gradient, but has none in {parameter} at {where}. Look for a root, a norm or a "
-            "power at 0, or for NaN in the data or in the unused side of np.where; or pass another init=."
+            "power at 0, or for NaN in the data; or pass another init=, or method=ulam.Ensemble()."
         )
     for array in density.data if np.isnan(value) else ():
         if array.dtype.kind == "f" and np.isnan(array).any():

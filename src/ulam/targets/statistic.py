@@ -12,7 +12,7 @@ from ulam.core.space import Point, describe
 from ulam.engine import Batched
 from ulam.engine.batch import requested_engine
 from ulam.targets.function import UserFunction
-from ulam.targets.tracing import trace
+from ulam.targets.tracing import trace_at_point
 
 _CHECKS = 32
 _compiled: Recent[Batched] = Recent(64)
@@ -47,12 +47,14 @@ def at_each(user: UserFunction, points: Point) -> np.ndarray:
 
 def _traced(user: UserFunction, points: Point) -> np.ndarray | None:
     # A function that draws random numbers, or keeps state, does not trace the same way twice.
-    closure, again = (trace(user, lambda result: result).closure for _ in range(2))
+    closure, again = (
+        trace_at_point(user, lambda result: None if result is None else {"value": result}).closure for _ in range(2)
+    )
     if closure is None or again is None or not closure.same_as(again):
         return None
     own = list(points.values())
     batched = _compiled.get((closure.key, requested_engine()), lambda: Batched(closure.function, closure.data, own))
-    return batched(closure.data, own)[0]
+    return batched(closure.data, own)[0].astype(float)
 
 
 def _telling(values: np.ndarray) -> set[int]:

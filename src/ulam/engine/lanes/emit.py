@@ -20,7 +20,7 @@ _UNROLL = 24
 
 
 class Module(NamedTuple):
-    """Defines `group(arguments, scratch)` for one group of lanes, and `run(arguments, scratch, start, stop)`."""
+    """Defines `group(arguments, scratch, active)` for one group of lanes, and `run(arguments, scratch, start, stop)`."""
 
     text: str
     scratch_bytes: int
@@ -37,19 +37,19 @@ def emit(program: Program, width: int) -> Module:
     attributes = f'nounwind alignstack(64) "min-legal-vector-width"="{64 * width}" "prefer-vector-width"="512"'
     lines = list(memory.code.globals)
     for code, signature in (
-        (memory.code, "@group(ptr %arguments, ptr noalias %scratch) noinline"),
+        (memory.code, "@group(ptr %arguments, ptr noalias %scratch, i64 %active) noinline"),
         (run, "@run(ptr %arguments, ptr %scratch, i64 %start, i64 %stop)"),
     ):
         lines += [f"define void {signature} {attributes} {{", *code.entry, *code.lines, "ret void", "}"]
     return Module("\n".join(lines), memory.scratch_bytes, list(memory.callees))
 
 
-def call(code: Code, function: str, pointers: Sequence[str], scratch: str) -> None:
-    """Call a module's `group` function."""
+def call(code: Code, function: str, pointers: Sequence[str], scratch: str, active: str) -> None:
+    """Call a module's `group` function. `active` has a bit for each lane whose results are needed."""
     table = code.emit(f"alloca [{len(pointers)} x ptr]", code.entry)
     for k, pointer in enumerate(pointers):
         code.lines.append(f"store ptr {pointer}, ptr {code.emit(f'getelementptr ptr, ptr {table}, i64 {k}')}")
-    code.lines.append(f"call void {function}(ptr {table}, ptr {scratch})")
+    code.lines.append(f"call void {function}(ptr {table}, ptr {scratch}, i64 {active})")
 
 
 def _call_each_group(code: Code, externals: Sequence[Array]) -> None:
@@ -59,7 +59,7 @@ def _call_each_group(code: Code, externals: Sequence[Array]) -> None:
         for array in externals:
             stride = array.varying * code.width * math.prod(array.shape) * stored_as(array.dtype).itemsize
             pointers.append(code.emit(f"getelementptr i8, ptr {memory.pointer(array)}, {group * stride}"))
-        call(code, "@group", pointers, "%scratch")
+        call(code, "@group", pointers, "%scratch", "-1")
 
 
 def _written_once(program: Program) -> set[Array]:
@@ -86,6 +86,7 @@ class _Emitter:
             elif isinstance(item, Assign):
                 self._assign(item)
             elif isinstance(item, Routine):
+                self.memory.mask = self.mask
                 item.write(self.memory, item.inputs, item.outputs)
             else:
                 self._control(item)

@@ -33,6 +33,7 @@ class Memory:
         self.callees: dict[
             object, str
         ] = {}  # the compiled code that this function calls, with the scratch space of each
+        self.mask: Value | None = None  # for a routine: the lanes that are running, if not all
         self._stack_bytes = 0
         self._single = single
         self._values: dict[Array, Value] = {}
@@ -46,6 +47,14 @@ class Memory:
         pointer = self.code.emit(f"getelementptr i8, ptr %scratch, i64 {self.scratch_bytes}", self.code.entry)
         self.scratch_bytes += -(-size // ALIGNMENT) * ALIGNMENT
         return pointer
+
+    def active(self) -> str:
+        """An i64 with a bit set for each lane that is running, here and in every caller."""
+        if self.mask is None:
+            return "%active"
+        width = self.code.width
+        bits = self.code.emit(f"bitcast {self.mask.spread().flag()} to i{width}")
+        return self.code.emit(f"and i64 %active, {self.code.emit(f'zext i{width} {bits} to i64')}")
 
     def pointer(self, array: Array) -> str:
         if array not in self._pointers:

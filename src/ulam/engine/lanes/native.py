@@ -97,4 +97,18 @@ def _call(native: Native, memory: Memory, inputs: Sequence[View], outputs: Seque
     if native not in memory.callees:
         memory.callees[native] = memory.reserve(native.scratch_bytes)
     pointers = [memory.pointer(view.array) for view in (*inputs, *outputs)]
-    call(memory.code, f"inttoptr (i64 {native.group_address} to ptr)", pointers, memory.callees[native])
+    call(
+        memory.code, f"inttoptr (i64 {native.group_address} to ptr)", pointers, memory.callees[native], memory.active()
+    )
+
+
+@rule("ulam_call_host")
+def _call_host(b: Builder, out: Variable, address: View, x: View, **_: Any) -> View:
+    def write(memory: Memory, inputs: Sequence[View], outputs: Sequence[View]) -> None:
+        function = memory.code.emit(f"inttoptr {memory.load(inputs[0], ())} to ptr")
+        pointers = (f"ptr {memory.pointer(view.array)}" for view in (inputs[1], outputs[0]))
+        memory.code.lines.append(f"call void {function}({', '.join(pointers)}, i64 {memory.active()}, i64 {b.width})")
+
+    result = b.new(out.shape, out.dtype, varying=True)
+    b.block.append(Routine(write, (address, b.copy(x, varying=True)), (result,)))
+    return result

@@ -20,9 +20,9 @@ WIDTH = 8
 
 
 class Runner:
-    def __init__(self, graph: Graph, shared: int, width: int) -> None:
+    def __init__(self, graph: Graph, shared: int, width: int, threads: bool = True) -> None:
         self._native = Native(graph, shared, width)
-        self._width = width
+        self._width, self._threads = width, threads
 
     def __call__(self, shared: list[Any], own: list[Any]) -> list[np.ndarray]:
         native, width, count = self._native, self._width, len(own[0])
@@ -41,7 +41,7 @@ class Runner:
             scratch = _aligned((native.scratch_bytes,), np.dtype(np.uint8))
             native.run(table, _address(scratch), share.start, share.stop)
 
-        in_parallel(work, shares(groups))
+        in_parallel(work, shares(groups) if self._threads and groups > 1 else [range(groups)])
         return [
             result.swapaxes(1, 2).reshape(groups * width, *array.shape)[:count].astype(array.dtype, copy=False)
             for result, array in zip(results, native.outputs)
@@ -56,6 +56,8 @@ def _checked(value: Any, shape: tuple[int, ...], array: Array) -> np.ndarray:
 
 
 def _address(array: np.ndarray) -> int:
+    if array.flags.writeable and array.size:  # This way takes a quarter of the time.
+        return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
     return array.__array_interface__["data"][0]
 
 

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ulam.targets import collapse
-from ulam.targets.forwarding import as_array, counterpart, escape, library_of, snapshot
+from ulam.targets.tracing import bounds, collapse
+from ulam.targets.tracing.forwarding import as_array, counterpart, library_of
+from ulam.targets.tracing.record import escape, record, snapshot
+from ulam.targets.tracing.selection import Selection
 
 _UFUNCS = {"sub": "subtract", "mul": "multiply", "truediv": "divide", "pow": "power", "neg": "negative"}
+_UFUNCS |= {"lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal", "abs": "absolute"}
+_UFUNCS |= {"and": "bitwise_and", "or": "bitwise_or"}
 _MAY_BE_VIEWS = {"index", "T", "mT", "real", "reshape", "ravel", "transpose", "squeeze", "swapaxes", "moveaxis", "flip"}
 _MAY_BE_VIEWS |= {"asarray", "asanyarray", "atleast_1d", "atleast_2d", "expand_dims", "diagonal", "diag"}
 
@@ -22,6 +26,10 @@ def is_traced(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return any(map(is_traced, value))
     return isinstance(value, Traced | jax.core.Tracer)
+
+
+def wrap(value: Any) -> Any:
+    return jax.tree.map(lambda x: Traced(x) if isinstance(x, jax.Array) else x, value)
 
 
 def unwrap(value: Any) -> Any:
@@ -35,25 +43,55 @@ def unwrap(value: Any) -> Any:
     return snapshot(value) if is_data else value
 
 
+def note_of(value: Any) -> bounds.Note:
+    if isinstance(value, Traced):
+        return value._note if value._writes_seen == value._writes[0] else bounds.BLANK
+    is_list = isinstance(value, list | tuple) and is_traced(value)
+    return bounds.of_list([note_of(item) for item in value]) if is_list else bounds.BLANK
+
+
 def forward(function: Any, args: Sequence[Any], kwargs: dict[str, Any], method: str = "__call__") -> Any:
     """Call a library function on traced arguments."""
     name = function.__name__ if method == "__call__" and library_of(function) == "numpy" else ""
-    return _apply(name, counterpart(function, method), function, args, kwargs)
+    return _apply(name, counterpart(function, method), function, args, kwargs, (function, method))
 
 
-def _apply(name: str, in_jax: Callable, in_numpy: Callable, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """Do the NumPy operation `name`, keeping track of sums of squares and of views."""
-    operands = unwrap(args)
-    result = jax.tree.map(lambda x: Traced(x) if isinstance(x, jax.Array) else x, in_jax(*operands, **unwrap(kwargs)))
-    if not isinstance(result, Traced):
-        return result
-    if not kwargs and len(args) == collapse.OPERANDS.get(name):
-        forms = [x._form if isinstance(x, Traced) else None for x in args]
-        result._array, result._form = collapse.follow(name, operands, forms, result._array)
+def _apply(
+    name: str, in_jax: Callable, in_numpy: Callable, args: Sequence[Any], kwargs: dict[str, Any], which: Hashable = None
+) -> Any:
+    """Do the NumPy operation `name`, unless another path has. Keep track of sums of squares, bounds and views."""
+    operands, options, attempt = unwrap(args), unwrap(kwargs), record.get()
+    attempt.operations += 1
+    key = None if attempt.results is None else (which or name, _identity(operands), _identity([*options.items()]))
+    # On the first walk, sharing by equal floats would only make the program's form depend on its data.
+    is_shared = attempt.results and (attempt.walks > 1 or not any(isinstance(x, float) for x in operands))
+    if not (known := is_shared and attempt.results and attempt.results.get(key)):
+        attempt.new_operations += 1
+        array, form, note = in_jax(*operands, **options), None, bounds.BLANK
+        if isinstance(array, jax.Array) and options.keys() <= {"dtype"}:
+            note = bounds.follow(name, operands, [note_of(x) for x in args], array)
+            if not options and len(args) == collapse.OPERANDS.get(name):
+                forms = [x._form if isinstance(x, Traced) else None for x in args]
+                array, form = collapse.follow(name, operands, forms, array)
+        known = array, form, note, (operands, options)  # Holding the operands keeps their identities unique.
+        if attempt.results is not None:
+            attempt.results[key] = known
+    if not isinstance(known[0], jax.Array):
+        return wrap(known[0])
+    result = Traced(known[0], known[2])
+    result._form = known[1]
     if name in _MAY_BE_VIEWS and args and isinstance(args[0], Traced) and not is_traced(args[1:]):
         result._source = args[0], lambda array: in_numpy(array, *operands[1:], **kwargs)
         result._writes, result._writes_seen = args[0]._writes, args[0]._writes[0]
     return result
+
+
+def _identity(value: Any) -> Hashable:
+    if isinstance(value, list | tuple):
+        return type(value), *map(_identity, value)
+    if isinstance(value, slice):
+        return slice, _identity((value.start, value.stop, value.step))
+    return (type(value), repr(value)) if isinstance(value, int | float | str | np.generic) else id(value)
 
 
 class Traced:
@@ -61,8 +99,8 @@ class Traced:
 
     __pandas_priority__ = 10_000
 
-    def __init__(self, array: Any) -> None:
-        self._array = array
+    def __init__(self, array: Any, note: bounds.Note = bounds.BLANK) -> None:
+        self._array, self._note = array, note
         self._form: collapse.Form | None = None
         self._source: tuple[Traced, Callable] | None = None  # what this may be a view of, and how NumPy makes it
         self._writes, self._writes_seen = [0], 0  # a count shared by all that may be views of one array
@@ -72,9 +110,12 @@ class Traced:
         if self._writes_seen != self._writes[0]:
             owner, places = self._storage()
             if owner is not self:
-                self._array, self._form = owner._array.ravel()[places.astype(int)], None
+                self._replace(owner._array.ravel()[places.astype(int)])
             self._writes_seen = self._writes[0]
         return self._array
+
+    def _replace(self, array: Any) -> None:
+        self._array, self._form, self._note = array, None, bounds.BLANK
 
     def _storage(self) -> tuple[Traced, np.ndarray]:
         """The array that owns this one's elements, and their places in it. NumPy itself says what is a view."""
@@ -87,19 +128,20 @@ class Traced:
     def _become(self, other: Traced) -> Traced:
         (owner, places), array = self._storage(), jnp.broadcast_to(other.array, self._array.shape)
         if owner is not self:
-            flat = owner._array.ravel().at[places.astype(int)].set(array)
-            owner._array, owner._form = flat.reshape(owner._array.shape), None
-        self._array, self._form = array, other._form
+            owner._replace(owner._array.ravel().at[places.astype(int)].set(array).reshape(owner._array.shape))
+        self._array, self._form, self._note = array, other._form, bounds.Note(support=other._note.support)
         self._writes[0] = self._writes_seen = self._writes[0] + 1
         return self
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **kwargs: Any) -> Any:
+        if any(isinstance(x, Selection) for x in inputs):
+            return NotImplemented
         result = forward(ufunc, inputs, kwargs, method)
         # For `data += parameter` Python binds the name to the result, and the caller's array stays as it was.
         return out[0]._become(result) if out and isinstance(out[0], Traced) else result
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return forward(function, args, kwargs)
+        return NotImplemented if Selection in types else forward(function, args, kwargs)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -120,35 +162,68 @@ class Traced:
     def sort(self, axis: int = -1) -> None:
         self._become(Traced(jnp.sort(self.array, axis)))
 
-    def __copy__(self) -> Traced:
-        return Traced(self.array)
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
+    def item(self) -> Traced:
+        """As Python's `float` of it."""
+        return (self.reshape(()) if self.ndim else self).__copy__()
+
+    def tolist(self) -> Any:
+        return [row.tolist() for row in self] if self.ndim else self.item()
+
+    def __copy__(self, *_: Any) -> Traced:
+        return Traced(self.array, self._note)
+
+    __deepcopy__ = __copy__
 
     def __len__(self) -> int:
         return len(self._array)
 
     def __iter__(self) -> Iterator[Traced]:
-        return map(Traced, self.array) if self._array.ndim == 1 else map(self.__getitem__, range(len(self)))
+        if self._array.ndim != 1:
+            return map(self.__getitem__, range(len(self)))
+        elements, places = _apply("elements", list, list, [self], {}), self._note.places
+        for element, place in zip(elements, () if places is None else places):
+            element._note = bounds.Note(place)
+        return iter(elements)
 
-    def __getitem__(self, index: Any) -> Traced:
+    def __getitem__(self, index: Any) -> Any:
+        if self._is_mask(index):
+            return Selection(self.__copy__(), index.__copy__())
         return _apply("index", lambda array, index: array[_checked(array, index)], operator.getitem, [self, index], {})
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        array, index, value = self.array, unwrap(index), as_array(unwrap(value))
-        if is_traced(index) and getattr(index, "dtype", None) == np.bool and index.shape == array.shape:
-            self._become(Traced(jnp.where(index, jnp.reshape(value, ()), array)))
-        else:
-            self._become(Traced(array.at[_checked(array, index)].set(value)))
+        if self._is_mask(index):
+            chosen = value.under(index) if isinstance(value, Selection) else np.reshape(value, ())
+            self._become(forward(np.where, [index, chosen, self], {}).astype(self.dtype))
+            return
+
+        def put(array: Any, index: Any, value: Any) -> Any:
+            return array.at[_checked(array, index)].set(jnp.asarray(as_array(value)).astype(array.dtype))
+
+        self._become(_apply("put", put, put, [self, index, value], {}))
+
+    def _is_mask(self, index: Any) -> bool:
+        return isinstance(index, Traced) and index.dtype == bool and index.shape == self.shape
 
     def __bool__(self) -> bool:
-        escape("branches on a parameter (with if, while, and, or, min or max)")
+        if self._array.size != 1:
+            raise ValueError("The truth value of an array with more than one element is ambiguous.")
+        condition = self.item()
+        return record.get().decide(condition if self.dtype == bool else condition != 0, self.array)
 
     def __float__(self) -> float:
         escape("turns a parameter into a Python number")
 
-    __int__ = __index__ = __float__
+    def _unknown(self, *_: Any) -> NoReturn:
+        escape("prints, stores or looks up the value of a parameter")
+
+    __int__ = __index__ = __round__ = __float__
+    __str__ = __format__ = __hash__ = __reduce__ = _unknown
 
     def __array__(self, *_: Any, **__: Any) -> np.ndarray:
-        escape("passes a parameter to code that needs a real array (for a product with data, np.dot(data, x) works)")
+        escape("passes a parameter to code that needs a real array")
 
     def __repr__(self) -> str:
         return f"<traced array of shape {self._array.shape}>"
@@ -167,7 +242,12 @@ def _define_operators() -> None:
         def call(*operands: Any) -> Any:
             return getattr(operator, f"__{name}__")(*map(as_array, operands))
 
-        def method(*operands: Any) -> Traced:
+        def method(*operands: Any) -> Any:
+            self, other = operands[0], operands[-1]
+            if isinstance(other, Selection):
+                return NotImplemented
+            if name == "add" and isinstance(other, float) and other == -np.inf and not self.ndim:
+                return other  # The density is zero on this path, whatever else is added.
             return _apply(_UFUNCS.get(name, name), call, call, operands[::-1] if reflected else operands, {})
 
         setattr(Traced, f"__{'r' * reflected}{name}__", method)

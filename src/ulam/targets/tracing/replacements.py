@@ -1,12 +1,15 @@
 """Library functions whose namesake in JAX is missing, slower, or does something else."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+
+from ulam.targets.tracing import linear_algebra
 
 
 @jax.custom_jvp
@@ -48,9 +51,33 @@ def _log(x: Any, base: Any = None) -> Array:
     return jnp.log(x) if base is None else jnp.log(x) / jnp.log(base)
 
 
+def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Array:
+    """With the search written out, since JAX's own has no rule on lanes; and done at once if it needs only data."""
+    if period is not None:
+        return jnp.interp(x, xp, fp, left, right, period)
+    xnp = jnp if any(isinstance(leaf, Array) for leaf in jax.tree.leaves((x, xp))) else np
+    x, xp, fp, last = xnp.asarray(x, float), xnp.asarray(xp, float), jnp.asarray(fp, float), len(xp) - 1
+    below = xnp.zeros(x.shape, int)
+    for bit in reversed(range(last.bit_length())):
+        further = xnp.minimum(below + (1 << bit), last - 1)
+        below = xnp.where(xp[further] <= x, further, below)
+    width = xp[below + 1] - xp[below]
+    share = (x - xp[below]) / xnp.where(width > 0, width, 1.0)
+    value = jnp.where(x < xp[0], fp[0] if left is None else left, fp[below] + share * (fp[below + 1] - fp[below]))
+    return jnp.where(x > xp[last], fp[last] if right is None else right, value)
+
+
+def _horner(x: Any, lowest_first: Any) -> Array:
+    x = jnp.asarray(x)
+    return reduce(lambda total, term: total * x + term, list(lowest_first)[::-1], jnp.zeros(x.shape))
+
+
 TABLE: dict[tuple[str | None, str], Callable[..., Any]] = {
     ("numpy", "logaddexp"): logaddexp,
     **{("numpy", name): lambda x, dtype=None, **_: jnp.asarray(x, dtype) for name in ("asarray", "asanyarray")},
+    ("numpy", "interp"): _interp,
+    ("numpy.polynomial.polynomial", "polyval"): _horner,
+    **{("numpy.linalg", name): getattr(linear_algebra, name) for name in ("inv", "solve", "det", "slogdet")},
     ("math", "log"): _log,
     ("math", "lgamma"): _special("gammaln"),
     **{("math", name): _special(name) for name in ("gamma", "erf", "erfc")},

@@ -5,16 +5,15 @@ from __future__ import annotations
 import importlib
 import sys
 from collections.abc import Callable
-from contextvars import ContextVar
-from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, NoReturn
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ulam.targets import replacements
+from ulam.targets.tracing import replacements
+from ulam.targets.tracing.record import escape
 
 _COUNTERPARTS = {
     "numpy": "jax.numpy",
@@ -23,53 +22,22 @@ _COUNTERPARTS = {
     "math": "jax.numpy",
     "scipy.special": "jax.scipy.special",
     "scipy.linalg": "jax.scipy.linalg",
+    "scipy.integrate": "jax.scipy.integrate",
+    "numpy.polynomial.polynomial": None,
 }
 _TAKE_SEQUENCES = {"concatenate", "stack", "hstack", "vstack", "dstack", "column_stack", "multi_dot"}
 
 
-class Untraceable(Exception):
-    """The message completes "The function cannot be traced, because it ..."."""
-
-
-@dataclass
-class Attempt:
-    """What one attempt to trace a function notes on the side."""
-
-    escapes: list[Untraceable] = field(default_factory=list)  # The user's own `except` could swallow them.
-    snapshots: dict[int, np.ndarray] = field(default_factory=dict)
-
-
-attempt: ContextVar[Attempt] = ContextVar("attempt")
-
-
-def escape(what: str) -> NoReturn:
-    failure = Untraceable(what)
-    attempt.get(Attempt()).escapes.append(failure)
-    raise failure
-
-
-def snapshot(data: Any) -> np.ndarray:
-    """An array's present content, for JAX to keep: the function may go on to reuse the array as a buffer."""
-    if isinstance(data, np.ma.MaskedArray):
-        escape("combines a parameter with a masked array")
-    array, known = np.asarray(data), attempt.get(Attempt()).snapshots
-    dtype = array.dtype.newbyteorder("=")  # FITS tables are big-endian.
-    if (kept := known.get(id(data))) is None or kept.dtype != dtype or not np.array_equal(kept, array):
-        known[id(data)] = kept = array.astype(dtype)
-    return kept
-
-
 def library_of(function: Any) -> str | None:
-    """The module that exports a function, if JAX has a counterpart of that module."""
+    """The module that exports a function, if some of that module's functions can be traced."""
     name = getattr(function, "__name__", "")
     return next((module for module in _COUNTERPARTS if getattr(sys.modules.get(module), name, None) is function), None)
 
 
 @cache
 def _namesake(library: str, name: str) -> Any:
-    return replacements.TABLE.get((library, name)) or getattr(
-        importlib.import_module(_COUNTERPARTS[library]), name, None
-    )
+    module = _COUNTERPARTS[library]
+    return replacements.TABLE.get((library, name)) or (module and getattr(importlib.import_module(module), name, None))
 
 
 def counterpart(function: Any, method: str = "__call__") -> Callable[..., Any]:

@@ -1,0 +1,34 @@
+"""Ctrl-C that a bare `except:` in the user's function cannot swallow."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+_pending = threading.local()  # Only the main thread receives signals.
+
+
+@contextmanager
+def noted() -> Iterator[None]:
+    """Within this block, `check` raises again any KeyboardInterrupt that has been raised."""
+
+    def handle(*details: Any) -> None:
+        _pending.flag = True
+        signal.default_int_handler(*details)
+
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+    signal.signal(signal.SIGINT, handle)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        _pending.flag = False
+
+
+def check() -> None:
+    if getattr(_pending, "flag", False):
+        raise KeyboardInterrupt

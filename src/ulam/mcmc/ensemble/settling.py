@@ -1,0 +1,129 @@
+"""Run ever longer windows. After each, fit a new guide and give more turns to the moves that travelled furthest.
+
+It stops once the chains mix within a window, and more tuning would cost more calls than it is likely to save.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ulam.mcmc.ensemble import guides
+from ulam.mcmc.ensemble.chains import Chains, Memory
+from ulam.mcmc.ensemble.moves import KINDS, Kind, Settings
+from ulam.mcmc.metropolis import Here
+from ulam.mcmc.sampler import Chunk, Plan, generator_at, pooled, sources_for, spread_between
+from ulam.stats.diagnostics import diagnose
+
+FIRST_SHARES = np.where(KINDS == Kind.FRESH, 0.6, 0.4 / (len(KINDS) - 1))
+_FIRST_WINDOW, _MOST_WINDOWS = 12, 16
+_MOST_DRAWS, _MOST_IN_MEMORY = 8192, 1 << 20
+
+
+def start(chains: Chains) -> Chains:
+    chains = chains._replace(settling_since=chains.transitions, rounds=0)
+    return _window(chains, pooled(chains, _FIRST_WINDOW + chains.size // 4, power=1))
+
+
+def remember(chains: Chains, here: Here) -> Memory:
+    """Keep some of the transitions that follow these chains, evenly over the whole run, in case it is tuned again."""
+    memory, before = chains.memory, chains.transitions - chains.plan.end
+    room = max(2, min(_MOST_DRAWS, _MOST_IN_MEMORY // chains.size) // len(chains.position))
+    old, new = (1 << (made // room).bit_length() for made in (before, before + here.lp.shape[1]))
+    draws, lp = (
+        np.concatenate([kept[:, :: new // old], fresh[:, -before % new :: new]], axis=1)
+        for kept, fresh in zip((memory.draws, memory.lp), here)
+    )
+    return memory._replace(draws=draws, lp=lp)
+
+
+def tune_again(chains: Chains, length: int, walks_only: bool) -> Chains:
+    """From the draws so far, and up to three more windows."""
+    memory, old = chains.memory, chains.settings.guide
+    seen = guides.evidence(memory.draws, memory.lp, memory.draws.reshape(-1, chains.size), memory.lp.ravel())
+    guide = guides.fit(seen, old, generator_at(chains), not walks_only) or old
+    chains = chains._replace(
+        settings=Settings(guide, _shares(memory.travel, walks_only, is_final=False)),
+        plan=Plan(end=chains.transitions),
+        settling_since=chains.transitions,
+        rounds=_MOST_WINDOWS - 3,
+    )
+    return _window(chains, max(_FIRST_WINDOW, length))
+
+
+def learn(chains: Chains, window: Chunk, walks_only: bool, good_enough: float) -> Chains:
+    """`good_enough` is the effective draws a draw beyond which a better guide is not worth looking for."""
+    plan, old = chains.plan, chains.settings.guide
+    skipped = plan.length // 3 if chains.rounds == 1 else 0  # The first window begins wherever the search ended.
+    draws, lp = window.positions[:, skipped:], window.stats["lp"][:, skipped:]
+    sources = sources_for(chains.strays(lp.max(axis=1), lp.max()))
+    chains, draws, lp = (
+        chains._replace(position=chains.position[sources], lp=chains.lp[sources]),
+        draws[sources],
+        lp[sources],
+    )
+    memory = _with_draws(chains.memory.with_points(window), draws, window)
+    is_mixed = spread_between(np.dstack([draws, lp]) if np.ptp(lp) > 1e-9 else draws) < 1
+    efficiency = _efficiency(draws) if is_mixed else 0.0
+
+    flexible = not walks_only and (efficiency < good_enough or old.parts.count > 2)
+    both = np.concatenate([chains.memory.draws, draws], axis=1) if is_mixed or chains.rounds > 4 else draws
+    guide = guides.fit(guides.evidence(both, lp, memory.points, memory.values), old, generator_at(chains), flexible)
+    if guide is None:  # Next to nothing was accepted.
+        guide = guides.gaussian(chains.position[chains.lp.argmax()], old.parts.factor[0] / 4)
+
+    worth = 0.3 if memory.reach > 1.1 * chains.memory.reach or guide.bends.count != old.bends.count else 0.1
+    spent = (plan.end - chains.settling_since) * len(draws)
+    is_enough = efficiency > good_enough or spent * efficiency > worth * chains.wanted
+    is_last = plan.end == plan.limit or (plan.limit < 0 and (is_enough or chains.rounds >= _MOST_WINDOWS))
+    settings = Settings(guide, _shares(memory.travel, walks_only, is_last))
+    chains = chains._replace(memory=memory, settings=settings, efficiency=efficiency)
+    return _frozen(chains) if is_last else _window(chains, plan.length * 3 // 2)
+
+
+def _window(chains: Chains, length: int) -> Chains:
+    plan = chains.plan
+    if plan.limit >= 0 and (left := plan.limit - plan.end) < 2 * length:
+        length = left
+    return chains._replace(plan=plan.then("settle", length)) if length else _frozen(chains)
+
+
+def _frozen(chains: Chains) -> Chains:
+    memory = chains.memory
+    memory = memory._replace(
+        draws=memory.draws[:, :0], lp=memory.lp[:, :0], points=memory.points[:0], values=memory.values[:0]
+    )
+    return chains._replace(plan=chains.plan.then("", 0), memory=memory, undefined_at=chains.position[:0])
+
+
+def _efficiency(draws: np.ndarray) -> float:
+    bulk, tail, _ = diagnose(np.moveaxis(draws, 2, 0))
+    return float(np.nan_to_num(np.minimum(bulk, 2 * tail)).min() / draws[..., 0].size)
+
+
+def _reaches(travel: np.ndarray) -> np.ndarray:
+    return travel[0] / (travel[1] + 8)  # A move that had few turns is not trusted to be as good as it seemed.
+
+
+def _shares(travel: np.ndarray, walks_only: bool, is_final: bool) -> np.ndarray:
+    """Most turns go to the moves that travel furthest. The others keep a few, to get out of any corner."""
+    allowed = (KINDS == Kind.WALK) | (not walks_only)
+    reaches = (_reaches(travel) + 1e-100) * allowed
+    doubt = (0.2 if is_final else 0.45) * max(0.1, 1 - reaches.max()) ** 2
+    favoured, spare = (reaches / reaches.max()) ** 3, FIRST_SHARES**0.5 * allowed
+    return (1 - doubt) * favoured / favoured.sum() + doubt * spare / spare.sum()
+
+
+def _with_draws(memory: Memory, draws: np.ndarray, window: Chunk) -> Memory:
+    stats, offsets = window.stats, draws.reshape(-1, draws.shape[2]) - draws[0, 0]
+    with np.errstate(all="ignore"):
+        deviation = np.where(offsets.any(axis=0), offsets.std(axis=0), memory.deviation)
+        squares = np.minimum(((stats["_point"] - stats["_origin"]) / deviation) ** 2, 16).mean(axis=2) / 2
+        distances = np.nan_to_num(squares * stats["acceptance_rate"]).ravel()
+    travel = np.array([np.bincount(stats["_move"].ravel(), weights, len(KINDS)) for weights in (distances, None)])
+    return memory._replace(
+        draws=draws[:, :: -(-draws.size // _MOST_IN_MEMORY)],
+        travel=memory.travel / 4 + travel,
+        mean=draws[0, 0] + offsets.mean(axis=0),
+        deviation=deviation,
+        reach=float(_reaches(travel).max()),
+    )

@@ -1,0 +1,52 @@
+"""Save a run as it goes, and tell whether a saved run is the one that a call asks for."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ulam.core.errors import InputError
+from ulam.io import netcdf
+from ulam.mcmc.driver import Run
+from ulam.runs.result import Result
+from ulam.targets.density import Density
+
+_LEAST_SECONDS = 0.5  # between two writes
+_WORK_A_WRITE = 20  # Writing takes at most one part in so many of the time.
+
+
+class Checkpoint:
+    def __init__(self, path: Path) -> None:
+        self.path, self._due = path, 0.0
+        netcdf.check_writable(path)
+
+    def read(self) -> Result | None:
+        """An empty file, such as `tempfile` makes, is no run yet."""
+        return Result.load(self.path) if self.path.exists() and self.path.stat().st_size else None
+
+    def write_if_due(self, result: Callable[[], Result]) -> None:
+        if (began := time.monotonic()) >= self._due:
+            is_first = not self._due  # It loads the libraries.
+            result().save(self.path)
+            now = time.monotonic()
+            self._due = now + max(_LEAST_SECONDS, 0 if is_first else _WORK_A_WRITE * (now - began))
+
+
+def check_setup(saved: dict[str, Any], asked: dict[str, Any], where: str) -> None:
+    for name, value in asked.items():
+        if saved.get(name) != value:
+            what = f"another {name}" if name in ("space", "rng") else f"{name}={saved.get(name)}, not {value}"
+            raise InputError(f"{where} was made with {what}. Use the same as before, or start afresh in another file.")
+
+
+def is_unchanged(density: Density, run: Run, fingerprint: np.ndarray) -> bool:
+    """Whether the density still gives what it gave at the chains' present points and at the most extreme draws."""
+    assert run.latest
+    free = run.latest.positions[:, 0]
+    if not np.allclose(density.values(free), run.latest.stats["lp"][:, 0], rtol=1e-11, atol=1e-7):
+        return False
+    return density.matches(fingerprint) and not (run.kept and density.disagreement(*run.kept[0].telling()))

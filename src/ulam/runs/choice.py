@@ -1,0 +1,107 @@
+"""Choose how the density is evaluated, and by which method it is sampled."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ulam.core.errors import InputError
+from ulam.mcmc.ensemble import quadratic
+from ulam.mcmc.ensemble.sampler import Guided
+from ulam.mcmc.hamiltonian import Hamiltonian
+from ulam.mcmc.hastings import Hastings
+from ulam.mcmc.methods import NUTS, Ensemble, Method, Metropolis, MetropolisHastings
+from ulam.mcmc.sampler import Sampler
+from ulam.targets.black_box import BlackBox
+from ulam.targets.calls import Caller
+from ulam.targets.compiled import Compiled, trace_density
+from ulam.targets.density import Density
+from ulam.targets.proposal import Proposal
+from ulam.targets.tracing import Trace, bounds
+
+
+class Route(NamedTuple):
+    """What has been learnt about a density by trying it. Each is the end of a sentence that begins "because"."""
+
+    why_python: str = ""
+    why_not_nuts: str = ""
+
+
+class Detour(Exception):
+    def __init__(self, route: Route) -> None:
+        self.route = route
+
+
+@dataclass
+class Choice:
+    """It reads the density's data once, so it serves one call."""
+
+    caller: Caller
+    asked: Method | None
+    init: Any
+
+    @cached_property
+    def _trace(self) -> Trace:
+        return trace_density(self.caller.user)
+
+    def density(self, route: Route) -> tuple[Density, Method]:
+        user, asked = self.caller.user, self.asked
+        is_plain = isinstance(asked, MetropolisHastings) or (isinstance(asked, Metropolis) and asked.scale is not None)
+        space = user.space.plain() if is_plain else user.space
+        density: Density
+        if route.why_python or self._trace.closure is None:
+            density = BlackBox(self.caller, space, route.why_python or f"{user.name} {self._trace.obstacle}")
+            method = asked or (NUTS() if density.has_gradient and not route.why_not_nuts else Ensemble())
+        else:
+            if self._trace.support and not is_plain:
+                space = space.narrowed(
+                    *bounds.limits(self._trace.support, len(space.labels)), space.given_starts(self.init)
+                )
+            method = asked or (Ensemble() if route.why_not_nuts else NUTS())
+            density = Compiled(user, space, self._trace, for_gradients=isinstance(method, NUTS))
+        if isinstance(method, NUTS) and not density.has_gradient:
+            if not asked:
+                raise Detour(route._replace(why_not_nuts="JAX finds no gradient of the density"))
+            cause = f"it is called in Python because {density.reason}" if density.reason else "JAX finds none"
+            raise InputError(
+                f"method=NUTS() needs a gradient of {user.name}, but {cause}. Leave method out, or pass "
+                "ulam.opaque(f, gradient=...)."
+            )
+        return density, method
+
+    def sampler(self, density: Density, method: Method, ess: float, keys: np.ndarray, position: np.ndarray) -> Sampler:
+        if isinstance(method, NUTS):
+            # In many dimensions a gradient that misses something is still better than none.
+            return Hamiltonian(density, method, may_give_up=not self.asked and density.space.size <= quadratic.LARGEST)
+        if isinstance(method, MetropolisHastings):
+            proposal = Proposal(method.propose, method.log_q, density.space)
+        elif isinstance(method, Metropolis) and method.scale is not None:
+            proposal = Proposal(_random_walk(method.scale, density), None, density.space)
+        else:
+            return Guided(density, ess, walks_only=isinstance(method, Metropolis))
+        proposal.compile(keys, position)
+        return Hastings(density, proposal, "Metropolis" if isinstance(method, Metropolis) else "Metropolis–Hastings")
+
+
+def _random_walk(scale: Any, density: Density) -> Any:
+    space = density.space
+    if any(repr(domain).startswith("simplex") for domain in space.domains.values()):
+        raise InputError("Steps of a fixed scale would always leave a simplex. Leave scale out, to have it tuned.")
+    try:
+        scales = {
+            name: np.broadcast_to(np.asarray(scale[name] if isinstance(scale, Mapping) else scale, float), domain.shape)
+            for name, domain in space.domains.items()
+        }
+    except (KeyError, ValueError):
+        shapes = {name: domain.shape for name, domain in space.domains.items()}
+        raise InputError(f"scale must be one number or fit the shapes {shapes}, but is {scale!r}.") from None
+
+    def propose(rng: Any, x: Any) -> Any:
+        point = x if space.by_keyword else {"x": x}
+        return {name: point[name] + each * rng.standard_normal(each.shape) for name, each in scales.items()}
+
+    return propose

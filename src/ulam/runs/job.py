@@ -1,0 +1,173 @@
+"""Carry out a call of `sample` or `extend`."""
+
+from __future__ import annotations
+
+import hashlib
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ulam.core.errors import InputError, Problem
+from ulam.mcmc.ensemble.sampler import LARGEST
+from ulam.mcmc.driver import Driver, Goal, Report, Run
+from ulam.mcmc.methods import NUTS, Method
+from ulam.mcmc.sampler import Sampler, Unsuitable
+from ulam.runs import snapshots
+from ulam.runs.checkpoint import Checkpoint, check_setup, is_unchanged
+from ulam.runs.choice import Choice, Detour, Route
+from ulam.runs.result import Result, describe_method
+from ulam.targets.black_box import BlackBox
+from ulam.targets.calls import Caller
+from ulam.targets.compiled import Compiled
+from ulam.targets.density import Density
+from ulam.targets.starts import Starts, find_starts, refuse
+
+_UNFINISHED = Problem("unfinished", "The run was still under way. Call sample with this checkpoint to finish it.")
+
+
+@dataclass(frozen=True)
+class Job:
+    """The checked options of `sample` that stay the same for as long as its chains go on."""
+
+    caller: Caller
+    is_opaque: bool
+    method: Method | None
+    init: Any
+    keys: np.ndarray  # one for each chain
+    is_seeded: bool
+    warmup: int | None
+    thin: int
+    workers: Any
+    checkpoint: Checkpoint | None
+
+    def setup(self) -> dict[str, Any]:
+        method = self.method and describe_method(self.method)
+        return {"chains": len(self.keys), "method": method, "warmup": self.warmup, "thin": self.thin}
+
+
+@dataclass
+class Call:
+    job: Job
+    goal: Goal
+    report: Report
+    deadline: float
+    may_start_over: bool = True  # An extension must begin with the draws that it extends.
+
+    def __post_init__(self) -> None:
+        self._choice = Choice(self.job.caller, self.job.method, self.job.init)
+        self._evaluations = 0  # on routes that were given up
+
+    def run(self, earlier: Result | None = None) -> Result:
+        """From the start, or on from an `earlier` result."""
+        route = Route(*earlier.setup["route"]) if earlier else Route("it is marked as opaque" * self.job.is_opaque)
+        while True:
+            try:
+                return self._follow(route, earlier)
+            except Detour as detour:
+                route, earlier = detour.route, None
+
+    def _follow(self, route: Route, earlier: Result | None) -> Result:
+        density, method = self._choice.density(route)
+        density.evaluations = self._evaluations
+        with density.on(self.job.workers) if isinstance(density, BlackBox) else nullcontext():
+            try:
+                sampler, run = (
+                    self._resume(density, method, earlier) if earlier else self._begin(density, method, route)
+                )
+                return self._drive(Driver(sampler, run, self.job.thin, self.report, self.deadline), method, route)
+            except Unsuitable as cause:
+                raise Detour(route._replace(why_not_nuts=str(cause))) from None
+            finally:
+                self._evaluations = density.evaluations
+
+    def _begin(self, density: Density, method: Method, route: Route) -> tuple[Sampler, Run]:
+        job, given = self.job, density.space.given_starts(self.job.init)
+        starts = find_starts(
+            density, given, len(job.keys), np.random.default_rng(job.keys[0]), isinstance(method, NUTS)
+        )
+        if isinstance(density, Compiled) and (cause := density.first_mismatch(starts.position, starts.lp)):
+            raise Detour(route._replace(why_python=cause))
+        if not starts.usable.any():
+            if not job.method and (np.isfinite(starts.lp) & ~np.isfinite(starts.gradient).all(axis=1)).any():
+                raise Unsuitable("the gradient of the density is not finite at the start")
+            refuse(density, starts, searched=bool(np.isnan(given).any()))
+        if isinstance(density, BlackBox):
+            density.check(starts, has_own_workers=isinstance(job.workers, int | np.integer) and job.workers > 1)
+        sampler = self._choice.sampler(density, method, self.goal.ess, job.keys, starts.position)
+        state = sampler.start(sampler.blank(starts, job.keys, job.warmup))
+        return sampler, Run(state, reach=0.0 if density.is_compiled else float(abs(starts.position).max()))
+
+    def _resume(self, density: Density, method: Method, earlier: Result) -> tuple[Sampler, Run]:
+        job, saved = self.job, earlier.state
+        where = f"The checkpoint {job.checkpoint.path}" if job.checkpoint and self.may_start_over else "This run"
+        changed = InputError(
+            f"The density or its data has changed since {where[0].lower()}{where[1:]} was made, so it cannot be "
+            f"carried on. {'Delete the file, or name another' if self.may_start_over else 'Call sample again'}."
+        )
+        check_setup(earlier.setup, job.setup() | {"space": _digest(density.user.space)}, where)
+        if earlier.setup["coordinates"] != [_digest(density.space), density.is_compiled]:
+            raise changed
+        try:
+            keys, position = saved["run.state.keys"], saved["run.state.position"]
+            check_setup({"rng": keys.tolist()}, {"rng": job.keys.tolist()} if job.is_seeded else {}, where)
+            sampler = self._choice.sampler(density, method, self.goal.ess, keys, position)
+            blank = sampler.blank(Starts(position, np.zeros(len(keys)), position, position), keys, job.warmup)
+            run = snapshots.restore(saved, blank, earlier.kept, density.space)
+        except KeyError:
+            raise InputError(
+                f"{where} is from another version of ulam. ulam.load opens it, but it cannot go on."
+            ) from None
+        if not is_unchanged(density, run, saved["fingerprint"]):
+            raise changed
+        if self.goal.draws and run.made // job.thin > self.goal.draws:
+            raise InputError(f"{where} has more than draws={self.goal.draws} already. Open it with ulam.load.")
+        density.evaluations = run.evaluations
+        if earlier.setup["goal"] != list(self.goal[:2]):
+            run = run._replace(target=run.made // job.thin, expected=0.0, slowest=run.slowest[:0])
+        return sampler, run
+
+    def _drive(self, driver: Driver, method: Method, route: Route) -> Result:
+        checkpoint, density = self.job.checkpoint, driver.sampler.density
+
+        def result(problems: tuple[Problem, ...] = (_UNFINISHED,)) -> Result:
+            return self._result(driver, method, route, problems)
+
+        if checkpoint:
+            driver.after_chunk = lambda: checkpoint.write_if_due(result)
+        try:
+            problems = driver.reach(self.goal)
+        except Exception:
+            if checkpoint and driver.run.latest:
+                with suppress(OSError, InputError):
+                    result().save(checkpoint.path)
+            raise
+        kinds = dict(problems)
+        fits_python = not isinstance(self.job.method, NUTS) and density.space.size <= LARGEST
+        if "mismatch" in kinds and fits_python and self.may_start_over and not kinds.keys() & {"time", "interrupted"}:
+            raise Detour(route._replace(why_python=kinds["mismatch"].partition(". ")[0]))
+        final = result(problems)
+        if checkpoint:
+            final.save(checkpoint.path)
+        return final
+
+    def _result(self, driver: Driver, method: Method, route: Route, problems: tuple[Problem, ...]) -> Result:
+        sampler, density, kept = driver.sampler, driver.sampler.density, driver.kept()
+        lines = [driver.describe()]
+        if reason := density.reason or sampler.engine_reason:
+            lines.append(f"{'XLA' if sampler.engine == 'xla' else 'Python'} ran it because {reason}.")
+        if route.why_not_nuts:
+            lines.append(f"NUTS was set aside because {route.why_not_nuts}.")
+        setup = self.job.setup() | {
+            "space": _digest(density.user.space),
+            "coordinates": [_digest(density.space), density.is_compiled],
+            "route": list(route),
+            "goal": list(self.goal[:2]),
+        }
+        state = snapshots.flatten(driver.run) | {"fingerprint": density.fingerprint()}
+        return Result(kept, method, sampler.engine, "\n".join(lines), problems, density.evaluations, setup, state)
+
+
+def _digest(space: Any) -> str:
+    return hashlib.sha256(repr((list(space.domains), space.key)).encode()).hexdigest()

@@ -1,0 +1,178 @@
+"""A log density that is called on real numbers, in this process or on workers."""
+
+from __future__ import annotations
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ulam.core import interrupts
+from ulam.core.errors import InputError, Problem
+from ulam.core.recent import Recent
+from ulam.core.space import Point, Space, describe
+from ulam.engine import Batched
+from ulam.engine.batch import requested_engine
+from ulam.targets import workers
+from ulam.targets.calls import Answers, Blobs, Caller
+from ulam.targets.density import Density, agree
+from ulam.targets.starts import Starts
+
+Item = TypeVar("Item")
+
+_kernels: Recent[Any] = Recent(32)
+
+
+class BlackBox(Density):
+    is_compiled, may_jump = False, False
+
+    def __init__(self, caller: Caller, space: Space, reason: str) -> None:
+        super().__init__(caller.user, space)
+        self.caller, self.reason, self.has_gradient = caller, reason, caller.gradient is not None
+        self._answer: Callable[..., Answers] = caller
+        self._blobs: dict[bytes, Blobs] = {}
+        self._has_blobs: bool | None = None
+        self._zeros: deque[np.ndarray] = deque(maxlen=8)  # the latest points of zero density
+
+    @contextmanager
+    def on(self, executor: Any) -> Iterator[None]:
+        """Use `workers=` within this block."""
+        with workers.pool(executor, self.caller) as self._answer:
+            try:
+                yield
+            finally:
+                self._answer = self.caller
+
+    def kernel(self, key: Hashable, make: Callable[[], Item]) -> Item:
+        return _kernels.get((key, self.space.key, requested_engine()), make)
+
+    def _ask(self, free: np.ndarray, with_gradients: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The function is called only strictly inside its domain, and once for a point that is there twice."""
+        points, log_jacobian = self.space.constrain(free)
+        inside = np.flatnonzero(np.isfinite(free).all(axis=1) & self.space.holds(points))
+        firsts: dict[bytes, int] = {}
+        sources = [firsts.setdefault(free[k].tobytes(), k) for k in inside.tolist()]
+        rows = list(firsts.values())
+        values, gradients = np.full(len(free), -np.inf), np.zeros((len(free), len(self.space.labels) * with_gradients))
+        if rows:
+            answers = self._answer({name: array[rows] for name, array in points.items()}, with_gradients)
+            interrupts.check()
+            self.evaluations += len(rows)
+            values[rows], gradients[rows] = answers[:2]
+            self._remember(free[rows], answers)
+            if len(rows) < len(inside):
+                values[inside], gradients[inside] = values[sources], gradients[sources]
+        return np.where(values == -np.inf, values, values + log_jacobian), gradients
+
+    def _remember(self, free: np.ndarray, answers: Answers) -> None:
+        self._zeros.extend(free[answers.values == -np.inf])
+        if self._has_blobs or any(answers.blobs):
+            self._has_blobs = True
+            self._blobs.update(zip(map(np.ndarray.tobytes, free), answers.blobs))
+        elif (answers.values > -np.inf).any():
+            self._has_blobs = False
+
+    def values(self, free: np.ndarray) -> np.ndarray:
+        return self._ask(free, False)[0]
+
+    def evaluate(self, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values, slopes = self._ask(free, True)
+        return values, self.kernel("chain rule", self._compile_chain_rule)((), (free, slopes))
+
+    def _compile_chain_rule(self) -> Batched:
+        space = self.space
+
+        def linearised(free: jax.Array, slope: jax.Array) -> jax.Array:
+            point, log_jacobian = space.constrain(free)
+            return jnp.concatenate([values.ravel() for values in point.values()]) @ slope + log_jacobian
+
+        example = np.zeros((1, space.size)), np.zeros((1, len(space.labels)))
+        return Batched(lambda _, own: jax.grad(linearised)(*own), (), example, engine="lanes", threads=False)
+
+    def blobs(self, free: np.ndarray) -> dict[str, np.ndarray]:
+        if self._has_blobs is False or not free.size:
+            return {}
+        rows = free.reshape(-1, self.space.size)
+        keys = [row.tobytes() for row in rows]
+        if missing := [k for k, key in enumerate(keys) if key not in self._blobs]:
+            self.values(rows[missing])
+        found = [self._blobs.get(key, {}) for key in keys]
+        return {name: self._stacked(name, found, free.shape[:2]) for name in max(found, key=len)}
+
+    def _stacked(self, name: str, found: list[Blobs], shape: tuple[int, ...]) -> np.ndarray:
+        try:
+            array = np.array([blobs[name] for blobs in found])
+        except (KeyError, ValueError):
+            raise InputError(
+                f"{self.user.name} must return the same blobs, in the same shapes, wherever the density is positive, "
+                f"but {name} differs from point to point."
+            ) from None
+        return array.reshape(*shape, *array.shape[1:])
+
+    def forget(self, but: np.ndarray) -> None:
+        self._blobs = {key: self._blobs[key] for key in map(np.ndarray.tobytes, but) if key in self._blobs}
+
+    def fingerprint(self) -> np.ndarray:
+        return np.reshape(self._zeros, (-1, self.space.size))
+
+    def matches(self, fingerprint: np.ndarray) -> bool:
+        return not (self.values(fingerprint) > -np.inf).any()
+
+    def call_user(self, point: Point) -> float:
+        self.evaluations += 1
+        return float(self._answer(_as_batch([point])).values[0])
+
+    def disagreement(self, points: list[Point], values: np.ndarray) -> Problem | None:
+        self.evaluations += len(points)
+        for point, before, now in zip(points, values, self._answer(_as_batch(points)).values):
+            if not agree(now, before):
+                return Problem(
+                    "not_repeatable",
+                    f"{self.user.name} gave {before:.12g} and then {now:.12g} at {describe(point)}, so the draws follow "
+                    "no definite law. Draw any random numbers outside it, and let it keep no state between calls.",
+                )
+        return None
+
+    def check(self, starts: Starts, has_own_workers: bool) -> None:
+        if has_own_workers:
+            self._check_workers(starts.position[0], starts.lp[0])
+        if starts.gradient.size:
+            self._check_gradient(starts)
+
+    def _check_gradient(self, starts: Starts) -> None:
+        """Raise if some coordinate of the gradient is nowhere near the differences, whatever the start or the step."""
+        axes = np.unique(np.linspace(0, self.space.size - 1, 16).astype(int))
+        for k, share in itertools.product(range(min(3, len(starts.lp))), (1e-6, 1e-3, 1e-9)):
+            position, slopes = starts.position[k], starts.gradient[k, axes]
+            steps = share * np.where(position[axes], abs(position[axes]), 1)
+            shifts = (axes[:, None] == np.arange(len(position))) * steps[:, None]
+            up, down = self.values(position + np.vstack([shifts, -shifts])).reshape(2, -1)
+            with np.errstate(all="ignore"):
+                found = (up - down) / 2 / steps
+                is_wrong = abs(found - slopes) > 0.1 * (abs(found) + abs(slopes)) + 1e-14 * abs(starts.lp[k]) / steps
+            if not (axes := axes[is_wrong]).size:
+                return
+        raise InputError(
+            f"The gradient must be that of {self.user.name}, but in {self.space.free_label(axes[0])} it is far from "
+            f"the function's own differences, as at {self.space.describe(position)}. Check its sign and its terms."
+        )
+
+    def _check_workers(self, free: np.ndarray, value: float) -> None:
+        """Raise if the workers' copy of the function is not the function that this process has."""
+        point, log_jacobian = self.space.constrain(free)
+        first = self.caller(_as_batch([point])).values[0]
+        if not agree(first, value - log_jacobian) and first == self.caller(_as_batch([point])).values[0]:
+            raise InputError(
+                f"{self.user.name} gives {first:.12g} here and {value - log_jacobian:.12g} on the workers, at "
+                f"{describe(point)}. It must depend on a setting of a module that workers import afresh: make that "
+                "setting inside the function, or pass it through args=."
+            )
+
+
+def _as_batch(points: list[Point]) -> Point:
+    return {name: np.array([point[name] for point in points]) for name in points[0]}

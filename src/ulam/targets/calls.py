@@ -1,0 +1,163 @@
+"""Call a log density on real numbers, and read what it returns. Workers load this module, so it needs no JAX."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ulam.core.errors import InputError
+from ulam.core.space import Point
+from ulam.targets.function import UserFunction, in_double_precision
+
+Blobs = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Opaque:
+    """Made by `opaque`. Calling it calls the function."""
+
+    function: Callable[..., Any]
+    _: KW_ONLY
+    vectorized: bool = False
+    gradient: Callable[..., Any] | bool | None = None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+
+def opaque(
+    f: Callable[..., Any], vectorized: bool = False, gradient: Callable[..., Any] | bool | None = None
+) -> Opaque:
+    """Mark a function to be called on real numbers only, never traced.
+
+    Args:
+        f: The function.
+        vectorized: Whether it takes a batch of points along a leading axis, and returns a result for each.
+        gradient: A function of the same arguments that returns the gradient in your own coordinates: an array, or a
+            dict if the space is one. `True` means that `f` returns the pair `(value, gradient)`.
+
+    >>> import ulam
+    >>> ulam.sample(opaque(lambda x: -x @ x / 2), ulam.real(2), rng=1).engine
+    'python'
+    """
+    if not callable(f):
+        raise InputError(f"opaque needs a function, but got {f!r:.60}.")
+    if not isinstance(vectorized, bool | np.bool):
+        raise InputError(f"vectorized must be True or False, but is {vectorized!r:.60}.")
+    if not (gradient is None or isinstance(gradient, bool) or callable(gradient)):
+        raise InputError(f"gradient must be a function, True or None, but is {gradient!r:.60}.")
+    return Opaque(f, vectorized=vectorized, gradient=None if gradient is False else gradient)
+
+
+def split_blobs(result: Any) -> tuple[Any, Blobs]:
+    """The log density, and the further values that a function returned beside it."""
+    if not (isinstance(result, tuple | list) and result):
+        return result, {}
+    if len(result) == 2 and isinstance(result[1], Mapping):
+        return result[0], {str(name): value for name, value in result[1].items()}
+    return result[0], {f"blob_{k}": value for k, value in enumerate(result[1:])}
+
+
+def one_number(name: str, result: Any) -> Any:
+    """Check a function's result, real or traced."""
+    if isinstance(result, Real) and not isinstance(result, bool):
+        return float(result)
+    array = result if isinstance(getattr(result, "dtype", None), np.dtype) else np.asarray(result)
+    if array.dtype.kind not in "fiu":
+        came = "None" if result is None else f"a {type(result).__name__ if array.dtype.kind in 'OU' else array.dtype}"
+        raise InputError(f"{name} must return one real number, the log of the density, but returned {came}.")
+    if array.size != 1:
+        raise InputError(f"{name} must return one number, but returned shape {array.shape}. Sum over the observations.")
+    return np.reshape(array, ()) if array.ndim else array
+
+
+class Answers(NamedTuple):
+    values: np.ndarray
+    gradients: np.ndarray  # (point, number), with no columns unless they were asked for
+    blobs: list[Blobs]
+
+    @staticmethod
+    def join(parts: Sequence[Answers]) -> Answers:
+        values, gradients, blobs = zip(*parts)
+        return Answers(np.concatenate(values), np.concatenate(gradients), [each for part in blobs for each in part])
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Answers for a batch of points, whose arrays have a leading axis."""
+
+    user: UserFunction
+    vectorized: bool = False
+    gradient: Callable[..., Any] | bool | None = None
+
+    def __call__(self, points: Point, with_gradients: bool = False) -> Answers:
+        with in_double_precision():
+            return (self._at_once if self.vectorized else self._one_by_one)(points, with_gradients)
+
+    def _one_by_one(self, points: Point, with_gradients: bool) -> Answers:
+        user, count = self.user, len(next(iter(points.values())))
+        answers = Answers(np.empty(count), np.zeros((count, len(user.space.labels) * with_gradients)), [])
+        for k in range(count):
+            result, slope = self._call(user.function, points, k), None
+            if self.gradient is True:
+                result, slope = self._pair(result)
+            if isinstance(result, float):
+                answers.values[k], blobs = result, {}
+            else:
+                value, blobs = split_blobs(result)
+                answers.values[k] = one_number(user.name, value)
+            answers.blobs.append(blobs and copy.deepcopy(blobs))  # The function may fill the same array again.
+            if with_gradients and np.isfinite(answers.values[k]):
+                slope = self._call(self.gradient, points, k) if callable(self.gradient) else slope
+                answers.gradients[k] = self._flat(slope, ())
+        return answers
+
+    def _at_once(self, points: Point, with_gradients: bool) -> Answers:
+        user, count = self.user, len(next(iter(points.values())))
+        result, slopes = self._call(user.function, points, slice(None)), None
+        if self.gradient is True:
+            result, slopes = self._pair(result)
+        values, blobs = split_blobs(result) if isinstance(result, tuple) else (result, {})
+        values, blobs = np.asarray(values), {name: np.array(blob) for name, blob in blobs.items()}
+        if (
+            values.shape != (count,)
+            or values.dtype.kind not in "fiu"
+            or any(b.shape[:1] != (count,) for b in blobs.values())
+        ):
+            raise InputError(
+                f"{user.name} is vectorized, so for {count} points it must return {count} real numbers, and any blobs "
+                f"with that leading axis, but it returned {values.dtype} of shape {values.shape}. The points lie along "
+                "the first axis: sum over the others."
+            )
+        if with_gradients and callable(self.gradient):
+            slopes = self._call(self.gradient, points, slice(None))
+        gradients = self._flat(slopes, (count,)) if with_gradients else np.empty((count, 0))
+        return Answers(values.astype(float), gradients, [{n: b[k] for n, b in blobs.items()} for k in range(count)])
+
+    def _call(self, function: Callable[..., Any], points: Point, k: int | slice) -> Any:
+        try:
+            return self.user.apply(function, {name: values[k].copy() for name, values in points.items()})
+        except Exception as error:
+            self.user.blame(error, {name: values[k] for name, values in points.items()})
+            raise
+
+    def _pair(self, result: Any) -> tuple[Any, Any]:
+        if not isinstance(result, tuple) or len(result) < 2:
+            if np.ndim(result) == 0 and not np.isfinite(one_number(self.user.name, result)):
+                return result, None  # Where the density is zero, no gradient is needed.
+            raise InputError(f"With gradient=True, {self.user.name} must return the pair (value, gradient).")
+        return (result[0], *result[2:]), result[1]
+
+    def _flat(self, gradient: Any, batch: tuple[int, ...]) -> np.ndarray:
+        space = self.user.space
+        parts = gradient if isinstance(gradient, Mapping) else {"x": gradient}
+        shapes = {name: (*batch, *domain.shape) for name, domain in space.domains.items()}
+        if (came := {name: np.shape(part) for name, part in parts.items()}) != shapes:
+            needed, got = (each if space.by_keyword else each.get("x", each) for each in (shapes, came))
+            raise InputError(f"The gradient must have the point's own shape, {needed}, but has {got}.")
+        return np.concatenate([np.asarray(parts[name], float).reshape(*batch, -1) for name in shapes], axis=-1)
