@@ -6,12 +6,15 @@ import pytest
 import ulam
 
 ROOT = Path(__file__).parent.parent
+PAGES = ["models", "sampling", "methods", "slow-densities", "problems"]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/models.md", "docs/sampling.md", "docs/problems.md"])
-def test_the_examples_run_without_problems(page):
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PAGES)])
+def test_the_examples_run_without_problems(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     names = {}
     for block in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL):
-        exec(block, names)
+        if '__name__ == "__main__"' not in block:  # Those start clusters, as test_workers does.
+            exec(block, names)
     assert isinstance(names["draws"], ulam.Draws)
     assert names["draws"].problems == ()

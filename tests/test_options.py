@@ -127,6 +127,8 @@ def test_a_higher_target_accept_gives_shorter_steps():
         {"chains": 3, "init": {"b": [1, 2]}},
         {"method": "nuts"},
         {"device": "tpu"},
+        {"workers": 0},
+        {"workers": "all"},
         {"rng": "seed"},
         {"max_seconds": -1},
         {"args": np.ones(3)},

@@ -60,7 +60,7 @@ LAWS = {
 @pytest.mark.parametrize("name", LAWS)
 def test_known_law(name, assert_right):
     log_density, space, g, truth = LAWS[name]
-    draws = ulam.sample(log_density, space, ess=10_000, rng=1)
+    draws = ulam.sample(log_density, space, method=ulam.NUTS(), ess=10_000, rng=1)
     assert not draws.stats["diverging"].any()
     assert_right(draws.expect(g), truth, 0.03 * np.maximum(abs(np.array(truth)), 0.5))
 

@@ -2,30 +2,10 @@
 
 import numpy as np
 import pytest
-from scipy import stats
 
 import ulam
 
 missing = np.array([1.0, 2.0, np.nan])
-
-
-def branches(x):
-    if x[0] > 5:
-        return -np.inf
-    return -x @ x
-
-
-def swallows_the_failure(x):
-    try:
-        return -x @ x - (100 if x[0] > 2.5 else 0)
-    except Exception:
-        return -x @ x
-
-
-def fills_its_own_array(x):
-    buffer = np.ones(2)
-    np.multiply(x, 3, out=buffer)
-    return -buffer @ buffer - x @ x
 
 
 @pytest.mark.parametrize(
@@ -33,19 +13,13 @@ def fills_its_own_array(x):
     [
         (lambda x: -(x**2), r"one number, but returned shape \(2,\)"),
         (lambda x: None, "returned None"),
-        (lambda x: (x[0], x[1]), "one real number"),
+        (lambda x: ("high", x[1]), "one real number"),
         (lambda x: x[0] > 0, "bool"),
         (lambda x: 1j * x[0], "complex"),
         (lambda x: -np.inf, "is -inf at every start"),
         (lambda x: np.log(-1 - x @ x), "is nan at every start"),
         (lambda x: -np.sum((missing - x[0]) ** 2), r"NaN at row \[2\]"),
-        (lambda x: np.sqrt(x[0] - x[0]) - x @ x, r"finite gradient, but has none in x\[0\]"),
         (lambda x: np.where(x[0] > 2.2, np.inf, -x @ x / 2), r"\+inf at x="),
-        (lambda x: -x @ x + np.random.default_rng().normal(), "one value at one point"),
-        (branches, r"branches on a parameter.*test_trouble.py, line \d+: `if x\[0\] > 5:`"),
-        (swallows_the_failure, "branches on a parameter"),
-        (fills_its_own_array, "fills an array of its own"),
-        (lambda x: stats.norm.logpdf(x).sum(), "must be traceable"),
         ("density", "must be a function"),
     ],
 )
@@ -53,6 +27,15 @@ def test_a_bad_density_gets_one_error(log_density, message):
     with pytest.raises(ulam.InputError, match=message) as caught:
         ulam.sample(log_density, ulam.real(2), rng=1)
     assert caught.value.__cause__ is None
+
+
+def test_a_gradient_that_is_not_finite(assert_right):
+    def log_density(x):
+        return np.sqrt(x[0] - x[0]) - x @ x
+
+    with pytest.raises(ulam.InputError, match=r"finite gradient, but has none in x\[0\]"):
+        ulam.sample(log_density, ulam.real(2), method=ulam.NUTS(), rng=1)
+    assert_right(ulam.sample(log_density, ulam.real(2), rng=1).expect(lambda x: x**2), 0.5, 0.03)
 
 
 @pytest.mark.parametrize(

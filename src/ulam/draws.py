@@ -118,7 +118,8 @@ class Draws(Mapping[str, np.ndarray]):
         # Tuning again would discard the draws, which only a run that has none can afford.
         goal = Goal(ess, remedies=not self._result.state["has_draws"] and self._job.warmup is None)
         with Progress(progress) as report:
-            return Draws(Call(self._job, goal, report, deadline, may_start_over=False).run(self._result), self._job)
+            call = Call(self._job, goal, report, deadline, may_start_over=False)
+            return Draws(call.run(self._result), call.job)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a NetCDF file that `ulam.load` and ArviZ open, and that `sample` can carry on as a checkpoint."""

@@ -109,7 +109,7 @@ def sample(
     )
     with Progress(progress) as report:
         call = Call(job, Goal(ess, draws, remedies=warmup is None), report, deadline)
-        return Draws(call.run(job.checkpoint and job.checkpoint.read()), job)
+        return Draws(call.run(job.checkpoint.read() if job.checkpoint else None), call.job)
 
 
 def _count_chains(chains: int | None, given: np.ndarray) -> int:

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import ulam
-from ulam.engine import Batched, close, graph, random
+from ulam.engine import Batched, Host, call_host, close, graph, random, subroutine
 from ulam.engine.lanes.native import Native
 
 
@@ -91,3 +91,26 @@ def test_random_numbers_have_their_laws_on_both_engines():
     everything = np.column_stack([normals, normals**2, fine, coarse])
     assert abs(np.corrcoef(everything.T) - np.eye(16)).max() < 0.03
     np.testing.assert_allclose(Batched(draw, (), keys, engine="xla")((), keys[:9])[0], normals[:9], rtol=1e-12)
+
+
+def test_python_is_called_for_the_running_lanes_only_and_its_exceptions_wait():
+    seen = []
+
+    def halve(rows):
+        seen.extend(rows[:, 0])
+        if 40 in rows:
+            raise KeyError
+        return np.hstack([rows / 2, rows])
+
+    def shrink(address, x):
+        step = subroutine(lambda address, x: call_host(address, x, 2)[:1])
+        return jax.lax.while_loop(lambda x: x[0] > 1, lambda x: step(address, x), x)
+
+    host, start = Host(halve, 1, 2), np.array([[1.0], [2], [8], [0], [3], [1], [1], [1]])
+    batched = Batched(shrink, host.address, start, engine="lanes")
+    assert batched(host.address, start).ravel().tolist() == [1, 1, 1, 0, 0.75, 1, 1, 1]
+    assert sorted(seen) == [1.5, 2, 2, 3, 4, 8]
+    host.check()
+    batched(host.address, 20 * start)
+    with pytest.raises(KeyError):
+        host.check()

@@ -274,4 +274,4 @@ def test_every_rule_has_a_case():
     covered = set()
     for function, *makers in CASES.values():
         covered.update(primitives(graph.trace(function, *(make(np.random.default_rng(0), 0)[0] for make in makers))[0]))
-    assert set(RULES) - covered - ABSENT == set()
+    assert set(RULES) - covered - ABSENT == {"ulam_call_host"}  # XLA has no such thing; test_batch tries it.

@@ -178,8 +178,8 @@ def test_sorting_in_place():
 
 
 def test_a_namesake_from_another_module_is_not_mistaken():
-    with pytest.raises(ulam.InputError, match="polyval"):
-        compiled(lambda v: np.polynomial.polynomial.polyval(y, v).sum())
+    density = compiled(lambda v: np.polynomial.polynomial.polyval(2.0, v) + 100 * np.polyval(v, 2.0))
+    assert density.values(np.array([[1.0, 0, 0, 0]])) == 801
 
 
 def test_data_at_the_limit_of_precision_is_not_collapsed():

@@ -14,7 +14,7 @@ import typer
 from typer import Argument, Option
 
 import ulam
-from ulam.core.errors import InputError
+from ulam.core.errors import InputError, WorkerError
 
 
 def sample(
@@ -25,12 +25,16 @@ def sample(
     thin: Annotated[int | None, Option(help="Keep every k-th transition.")] = None,
     chains: Annotated[int | None, Option(help="The number of chains; 16 by default.")] = None,
     max_seconds: Annotated[float | None, Option(help="Stop after about this long.")] = None,
+    workers: Annotated[
+        int | None, Option(help="Processes to share the calls of a density that cannot be traced.")
+    ] = None,
+    checkpoint: Annotated[Path | None, Option(help="A NetCDF file to keep the run in, or to carry it on from.")] = None,
     seed: Annotated[int | None, Option(min=0, help="The same seed gives the same draws.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print the summary as JSON.")] = False,
 ) -> None:
     """Draw from the density in a Python file, and print a summary.
 
-    The file may also define init, args and kwargs.
+    The file may also define init, args, kwargs and method.
 
     Example: ulam sample examples/eight_schools.py --seed 1
     """
@@ -50,8 +54,10 @@ def sample(
             thin=thin,
             chains=chains,
             max_seconds=max_seconds,
+            workers=workers,
+            checkpoint=checkpoint,
             rng=seed,
-            **{name: names[name] for name in ("init", "args", "kwargs") if name in names},
+            **{name: names[name] for name in ("init", "args", "kwargs", "method") if name in names},
         )
     if as_json:
         report = {
@@ -78,7 +84,7 @@ def _faults_of(model: Path) -> Iterator[None]:
     except Exception as error:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(model)]
         notes = getattr(error, "__notes__", [])
-        if not (lines or notes or isinstance(error, SyntaxError | OSError)):
+        if not (lines or notes or isinstance(error, SyntaxError | OSError | WorkerError)):
             raise
         place = f"{model}, line {lines[-1]}" if lines else model
         raise InputError("\n".join([f"{place}: {type(error).__name__}: {error}", *notes])) from None

@@ -71,6 +71,7 @@ class Interval(Domain):
         self.low, self.high = low, high
         self._low, self._high = low.ravel(), high.ravel()
         self._bounds = np.isfinite(self._low).astype(int) + np.isfinite(self._high)
+        self._is_unbounded = not self._bounds.any()
         # With one bound, a value is `edge + side * exp(free)`.
         self._side = np.where(np.isfinite(self._low), 1.0, -1.0)
         self._edge = np.where(self._bounds == 1, np.where(self._side > 0, self._low, self._high), 0.0)
@@ -80,8 +81,9 @@ class Interval(Domain):
         return super().key, self._low.tobytes(), self._high.tobytes()
 
     def constrain(self, free: Any) -> tuple[Any, Any]:
-        xp = free.__array_namespace__()
-        values, log_slopes = free, 0.0
+        if self._is_unbounded:
+            return self._shaped(free), 0.0
+        xp, values, log_slopes = free.__array_namespace__(), free, 0.0
         for bounds, transform in ((1, self._half_line), (2, self._segment)):
             here = self._bounds == bounds
             if here.all():
@@ -90,7 +92,7 @@ class Interval(Domain):
                 # The other elements go in as 0, so that they cannot put an overflow into the gradient.
                 mapped, log_slope = transform(xp, xp.where(here, free, 0.0))
                 values, log_slopes = xp.where(here, mapped, values), xp.where(here, log_slope, log_slopes)
-        return self._shaped(values), xp.sum(log_slopes, axis=-1) if self._bounds.any() else 0.0
+        return self._shaped(values), xp.sum(log_slopes, axis=-1)
 
     def _half_line(self, xp: Any, free: Any) -> tuple[Any, Any]:
         return _compact(self._edge) + _compact(self._side) * xp.exp(free), free
@@ -114,7 +116,7 @@ class Interval(Domain):
             return np.choose(self._bounds, [x, np.log(self._side * (x - self._edge)), segment])
 
     def holds(self, values: Any) -> Any:
-        return not self._bounds.any() or self._all((values > _compact(self.low)) & (values < _compact(self.high)))
+        return self._is_unbounded or self._all((values > _compact(self.low)) & (values < _compact(self.high)))
 
     def touches_edge(self, lowest: np.ndarray, highest: np.ndarray) -> bool:
         return _within_rounding(lowest, self._low) or _within_rounding(highest, self._high)

@@ -46,7 +46,7 @@ def close(function: Callable[..., Any], *examples: Any) -> Closure:
     lifted: list[Any] = []
 
     def lift(atom: Any, equation: Any, position: int) -> Any:
-        if not isinstance(atom, core.Literal) or np.ndim(atom.val) or atom.aval.dtype != np.float64:
+        if not isinstance(atom, core.Literal) or np.ndim(atom.val) or getattr(atom.aval, "dtype", None) != np.float64:
             return atom
         if equation.primitive.name == "pow" and position == 1 and float(atom.val) * 2 in range(-16, 17):
             return atom  # A square or a root is part of the formula, and has a much cheaper form than a power.
@@ -109,7 +109,9 @@ def _evaluate_guarded(jaxpr: Any, optional: frozenset[int], *inputs: Any) -> lis
     debug_info = jaxpr.debug_info._replace(result_paths=None)
 
     def look_up(atom: Any) -> Any:
-        return jnp.asarray(atom.val, atom.aval.dtype) if isinstance(atom, core.Literal) else known[atom]
+        return (
+            jnp.asarray(atom.val, getattr(atom.aval, "dtype", None)) if isinstance(atom, core.Literal) else known[atom]
+        )
 
     for k, equation in enumerate(jaxpr.eqns):
         operands, atoms = list(map(look_up, equation.invars)), [core.Var(atom.aval) for atom in equation.invars]

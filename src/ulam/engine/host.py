@@ -50,4 +50,4 @@ class Host:
 
 
 def _table(address: int, rows: int, width: int) -> np.ndarray:
-    return np.frombuffer((ctypes.c_double * (rows * width)).from_address(address)).reshape(rows, width)
+    return np.frombuffer(memoryview((ctypes.c_char * (8 * rows * width)).from_address(address))).reshape(rows, width)

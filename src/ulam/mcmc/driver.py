@@ -132,11 +132,7 @@ class Driver:
                 self.after_chunk()
                 continue
             reach = self._watch_for_escape()
-            # Sums round by the layout of their arrays, which chunks and checkpoints would otherwise alter.
-            both = state, Chunk.join(self.run.window).take(slice(-longest, None))
-            state = self.sampler.learn(
-                *jax.tree.map(lambda x: np.ascontiguousarray(x) if isinstance(x, np.ndarray) else x, both)
-            )
+            state = self.sampler.learn(*_tidy((state, Chunk.join(self.run.window).take(slice(-longest, None)))))
             afresh = {} if state.plan.stage else {"kept": (), "made": 0, "target": 0, "discarded": state.transitions}
             self._commit(state=state, window=(), reach=reach, **afresh)
 
@@ -177,10 +173,10 @@ class Driver:
             self._tune()
             first_look = min(_longest_run(numbers, chains), _even(max(_FIRST_LOOK, ess / chains / 4)))
             kept = self._keep(self.run.target or first_look, self.run.expected or ess / chains)
-            budget = min(wished, _longest_run(numbers + sum(blob[0, 0].size for blob in kept.blobs.values()), chains))
+            budget = min(wished, _longest_run(numbers + sum(blob[:1, :1].size for blob in kept.blobs.values()), chains))
             factor, slowest = _look(kept, self.run.slowest, ess, limit)
             needed = kept.length * factor
-            if goal.remedies and (state := self.sampler.remedy(self.run.state, min(needed, budget) * self.thin)):
+            if goal.remedies and (state := self.sampler.remedy(_tidy(self.run.state), min(needed, budget) * self.thin)):
                 self._commit(state=state, expected=0.0)
                 continue
             hopeless = needed > 1.5 * budget and kept.length >= max(_LEAST_BUDGET, budget / 32)
@@ -194,7 +190,7 @@ class Driver:
         kept = self.kept()
         if goal.draws:
             return verdict.of_fixed_run(kept)
-        return verdict.of_mixing(kept, goal.ess, r_hat_limit(*kept.table.shape[:2], goal.ess))
+        return verdict.of_mixing(kept, goal.ess, r_hat_limit(len(kept.table), kept.table.shape[1], goal.ess))
 
     def _problems(self, goal: Goal) -> tuple[Problem, ...]:
         mixing = self._mixing(goal)
@@ -206,6 +202,11 @@ class Driver:
     def _cut_short(self, kind: str, cause: str, advice: str) -> Problem:
         when = f"at draw {self.kept().length:,} of each chain" if self.run.kept else "before it had a draw to keep"
         return Problem(kind, f"{cause} {when}. {advice}, or call extend().")
+
+
+def _tidy(tree: Any) -> Any:
+    """Sums round by the layout of their arrays, which chunks and checkpoints would otherwise alter."""
+    return jax.tree.map(lambda x: np.ascontiguousarray(x) if isinstance(x, np.ndarray) else x, tree)
 
 
 def _look(kept: Kept, slowest: np.ndarray, ess: float, limit: float) -> tuple[float, np.ndarray]:

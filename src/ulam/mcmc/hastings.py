@@ -91,7 +91,7 @@ class Hastings:
         return chains._replace(plan=plan, undefined_at=chains.position[:0])
 
     def remedy(self, chains: Chains, needed: float) -> Chains | None:
-        """If the chains had not mixed when the warm-up gave up, the first draws may still bear the mark of the starts."""
+        """If the chains had not mixed when the warm-up gave up, the first draws may bear the mark of the starts."""
         is_long = chains.transitions > 2 * chains.plan.end >= 2 * _LONGEST_WINDOW
         if not is_long or needed < 2 * chains.transitions or chains.restarts >= _REMEDIES:
             return None

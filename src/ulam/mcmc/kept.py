@@ -26,7 +26,8 @@ class Kept:
 
     @staticmethod
     def of(space: Space, chunk: Chunk, blobs: dict[str, np.ndarray]) -> Kept:
-        point, log_jacobian = space.constrain(chunk.positions)
+        # With each coordinate contiguous, NumPy's inner loops are long.
+        point, log_jacobian = space.constrain(np.moveaxis(np.moveaxis(chunk.positions, 2, 0).copy(), 0, 2))
         shape = chunk.positions.shape[:2]
         table = np.empty((len(space.labels), *shape))
         for name, rows in space.rows.items():
@@ -55,7 +56,7 @@ class Kept:
         return {name: self.values(name)[chain, draw] for name in self.space.domains}
 
     def telling(self) -> tuple[list[Point], np.ndarray]:
-        """A few draws, and their log densities. A wrong formula shows where it has drawn the chains, or in the tails."""
+        """A few draws, and their `lp`. A wrong formula shows where it has drawn the chains, or in the tails."""
         lp = self.stats["lp"]
         rows = [lp, *self.table[:: -(-len(self.table) // _CHECKED_ROWS)]]
         places = sorted({divmod(int(k), self.length) for row in rows for k in (row.argmax(), row.argmin())})

@@ -20,7 +20,7 @@ from ulam.targets.density import Density
 
 _ACCEPT = 0  # the minor counter for the uniform that decides
 
-# (settings, key, number of the transition, position) -> (proposal, log q(origin | proposal) − log q(proposal | origin), tag)
+# From (settings, key, the transition's number, position) to (proposal, log Hastings ratio, tag).
 Propose = Callable[[Any, Array, Array, Array], tuple[Array, Array, Array]]
 
 
@@ -62,7 +62,7 @@ def run(propose: Propose, log_density: Callable[[Any, Array], Array], capacity: 
             lambda rows, x: lax.dynamic_update_index_in_dim(rows, x, k, 0), records, record
         )
 
-    example = Record(start, Trial(*start, start.lp, jnp.int64(0)), start.lp)
+    example = Record(start, Trial(start.position, start.lp, start.lp, jnp.int64(0)), start.lp)
     records = jax.tree.map(lambda x: jnp.zeros((capacity, *x.shape), x.dtype), example)
     return lax.fori_loop(0, count, transition, (start, records))[1]
 

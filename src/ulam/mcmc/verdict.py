@@ -12,6 +12,7 @@ from ulam.stats.diagnostics import chance_r_hat
 from ulam.targets.density import Density
 
 _ENOUGH_ESS = 200  # With fewer effective draws, error bars and the diagnostics themselves are unreliable.
+_FALSE_ALARMS = 1e-5  # A run of fixed length cannot go on until a chance R-hat has passed, so it must seldom see one.
 _FAR = 1e150  # Beyond this, squares overflow.
 
 
@@ -20,7 +21,7 @@ def of_fixed_run(kept: Kept) -> list[Problem]:
     numbers, chains, _ = kept.table.shape
     # R-hat also compares the chains' spreads, which mix about half as fast as their tails.
     ess = max(_ENOUGH_ESS, np.fmin.reduce(np.fmin(*kept.diagnostics[:2]), initial=kept.table[0].size) / 2)
-    return of_mixing(kept, _ENOUGH_ESS, chance_r_hat(numbers, chains, ess))
+    return of_mixing(kept, _ENOUGH_ESS, chance_r_hat(numbers, chains, ess, _FALSE_ALARMS))
 
 
 def of_mixing(kept: Kept, ess: float, limit: float) -> list[Problem]:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import hashlib
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from ulam.core.errors import InputError, Problem
-from ulam.mcmc.ensemble.sampler import LARGEST
 from ulam.mcmc.driver import Driver, Goal, Report, Run
+from ulam.mcmc.ensemble.sampler import LARGEST
 from ulam.mcmc.methods import NUTS, Method
 from ulam.mcmc.sampler import Sampler, Unsuitable
 from ulam.runs import snapshots
@@ -94,7 +95,7 @@ class Call:
                 raise Unsuitable("the gradient of the density is not finite at the start")
             refuse(density, starts, searched=bool(np.isnan(given).any()))
         if isinstance(density, BlackBox):
-            density.check(starts, has_own_workers=isinstance(job.workers, int | np.integer) and job.workers > 1)
+            density.check(starts, has_own_workers=isinstance(job.workers, Real) and job.workers != 1)
         sampler = self._choice.sampler(density, method, self.goal.ess, job.keys, starts.position)
         state = sampler.start(sampler.blank(starts, job.keys, job.warmup))
         return sampler, Run(state, reach=0.0 if density.is_compiled else float(abs(starts.position).max()))
@@ -123,7 +124,7 @@ class Call:
             raise changed
         if self.goal.draws and run.made // job.thin > self.goal.draws:
             raise InputError(f"{where} has more than draws={self.goal.draws} already. Open it with ulam.load.")
-        density.evaluations = run.evaluations
+        density.evaluations, self.job = run.evaluations, replace(job, keys=keys)  # A detour starts from them again.
         if earlier.setup["goal"] != list(self.goal[:2]):
             run = run._replace(target=run.made // job.thin, expected=0.0, slowest=run.slowest[:0])
         return sampler, run

@@ -189,14 +189,14 @@ def _correlation_time(covariances: np.ndarray, between: np.ndarray, length: int)
     return 2 * total - 1 + np.where(pairs[rows, last] >= 0, even, np.maximum(even, 0)), ends.any(axis=1)
 
 
-def chance_r_hat(quantities: int, chains: int, ess: float) -> float:
-    """An R-hat, from 1.01 to 1.1, that the worst quantity of a sound run is unlikely to reach by chance.
+def chance_r_hat(quantities: int, chains: int, ess: float, chance: float = 0.002) -> float:
+    """An R-hat, from 1.01 to 1.1, that the worst quantity of a sound run reaches only by this chance.
 
     R-hat² − 1 is about χ² / ESS, with a degree of freedom for each half chain.
     """
     from scipy.special import chdtri
 
-    return float(np.clip(np.sqrt(1 + chdtri(2 * chains - 1, 0.002 / quantities) / ess), 1.01, 1.1))
+    return float(np.clip(np.sqrt(1 + chdtri(2 * chains - 1, chance / quantities) / ess), 1.01, 1.1))
 
 
 def r_hat_limit(quantities: int, chains: int, ess: float) -> float:

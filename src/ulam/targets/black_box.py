@@ -56,10 +56,10 @@ class BlackBox(Density):
         points, log_jacobian = self.space.constrain(free)
         inside = np.flatnonzero(np.isfinite(free).all(axis=1) & self.space.holds(points))
         firsts: dict[bytes, int] = {}
-        sources = [firsts.setdefault(free[k].tobytes(), k) for k in inside.tolist()]
-        rows = list(firsts.values())
+        sources = np.array([firsts.setdefault(free[k].tobytes(), k) for k in inside.tolist()], int)
+        rows = inside[sources == inside]
         values, gradients = np.full(len(free), -np.inf), np.zeros((len(free), len(self.space.labels) * with_gradients))
-        if rows:
+        if len(rows):
             answers = self._answer({name: array[rows] for name, array in points.items()}, with_gradients)
             interrupts.check()
             self.evaluations += len(rows)
@@ -67,14 +67,14 @@ class BlackBox(Density):
             self._remember(free[rows], answers)
             if len(rows) < len(inside):
                 values[inside], gradients[inside] = values[sources], gradients[sources]
-        return np.where(values == -np.inf, values, values + log_jacobian), gradients
+        return np.add(values, log_jacobian, out=values, where=values > -np.inf), gradients
 
     def _remember(self, free: np.ndarray, answers: Answers) -> None:
         self._zeros.extend(free[answers.values == -np.inf])
         if self._has_blobs or any(answers.blobs):
             self._has_blobs = True
             self._blobs.update(zip(map(np.ndarray.tobytes, free), answers.blobs))
-        elif (answers.values > -np.inf).any():
+        elif self._has_blobs is None and (answers.values > -np.inf).any():
             self._has_blobs = False
 
     def values(self, free: np.ndarray) -> np.ndarray:
@@ -133,8 +133,8 @@ class BlackBox(Density):
             if not agree(now, before):
                 return Problem(
                     "not_repeatable",
-                    f"{self.user.name} gave {before:.12g} and then {now:.12g} at {describe(point)}, so the draws follow "
-                    "no definite law. Draw any random numbers outside it, and let it keep no state between calls.",
+                    f"{self.user.name} gave {before:.12g} and then {now:.12g} at {describe(point)}, so the draws "
+                    "follow no definite law. Draw any random numbers outside it, and let it keep no state.",
                 )
         return None
 

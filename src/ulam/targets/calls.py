@@ -106,11 +106,8 @@ class Caller:
             result, slope = self._call(user.function, points, k), None
             if self.gradient is True:
                 result, slope = self._pair(result)
-            if isinstance(result, float):
-                answers.values[k], blobs = result, {}
-            else:
-                value, blobs = split_blobs(result)
-                answers.values[k] = one_number(user.name, value)
+            value, blobs = (result, {}) if isinstance(result, float) else split_blobs(result)
+            answers.values[k] = value if isinstance(value, float) else one_number(user.name, value)
             answers.blobs.append(blobs and copy.deepcopy(blobs))  # The function may fill the same array again.
             if with_gradients and np.isfinite(answers.values[k]):
                 slope = self._call(self.gradient, points, k) if callable(self.gradient) else slope

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from functools import cached_property
+from numbers import Number
 from typing import Any, TypeVar
 
 import jax
@@ -35,7 +36,7 @@ def trace_density(user: UserFunction) -> Trace:
         value = one_number(user.name, value)
         if isinstance(value, float) and not value > -np.inf:
             return {"": value}  # No draw will need these blobs.
-        if any(not is_traced(blob) and np.asarray(blob).dtype.kind not in "biuf" for blob in blobs.values()):
+        if not all(is_traced(blob) or isinstance(blob, Number | np.ndarray | np.generic) for blob in blobs.values()):
             escape("returns blobs that are not numbers")
         return {"": value} | blobs
 
@@ -54,7 +55,10 @@ class Model:
                 *(domain.constrain(part) for domain, part in zip(space.domains.values(), parts))
             )
             value, *blobs = function(data, *values)
-            return value.astype(float) + sum(log_jacobians), (space.holds(dict(zip(space.domains, values))), blobs)
+            return jnp.asarray(value, float) + sum(log_jacobians), (
+                space.holds(dict(zip(space.domains, values))),
+                blobs,
+            )
 
         def log_density(data: Any, free: jax.Array) -> jax.Array:
             value, (inside, _) = results(jnp.split(free, cuts), data)

@@ -57,7 +57,7 @@ class Proposal:
             except KeyError:  # It took another path.
                 real, ratio = position * np.nan, 0.0
             same_ratio = ratio == -np.inf or np.isclose(ratio, log_ratios[k], rtol=1e-7, atol=1e-7)
-            if not (same_ratio and np.allclose(real, proposals[k], rtol=1e-9, atol=1e-9 * abs(real - position).max())):
+            if not (same_ratio and (abs(real - proposals[k]) <= 1e-9 * (abs(real) + abs(position))).all()):
                 self.reason, self.data, self.key = "propose does not do the same when compiled", (), None
                 return
         self.compiled = lambda *arguments: with_tape(*arguments)[:2]
@@ -83,7 +83,7 @@ class Proposal:
 
     def _trace_propose(self) -> Trace:
         def call(stand_in: Any, function: Callable[..., Any], values: list[Any]) -> dict[str, Any]:
-            rng = Generator(*unwrap(values[:2]), stand_in.wraps)
+            rng = Generator(unwrap(values[0]), unwrap(values[1]), stand_in.wraps)
             return self._returned(function(rng, self._given(values[2:]))) | rng.tape
 
         counters = jax.ShapeDtypeStruct((2,), np.uint32), jax.ShapeDtypeStruct((), np.int64)
@@ -131,7 +131,7 @@ def _combined(closures: list[Closure], space: Space) -> Callable[..., Any]:
     def with_tape(data: Any, key: jax.Array, number: jax.Array, position: jax.Array) -> tuple[Any, Any, Any]:
         origin = list(space.constrain(position)[0].values())
         results = propose(data[0], key, number, *origin)
-        to, log_ratio = [value.astype(float) for value in results[:count]], jnp.float64(0)
+        to, log_ratio = [jnp.asarray(value, float) for value in results[:count]], jnp.float64(0)
         for function in log_q:
             log_ratio += function(data[1], *origin, *to)[0] - function(data[1], *to, *origin)[0]
         return jnp.concatenate([value.ravel() for value in to]), log_ratio, results[count:]

@@ -179,9 +179,9 @@ def _settle_in(token: str, payload: bytes, parent: int) -> None:
 
 
 def _answer(token: str, function: Caller | bytes | None, points: Point, with_gradients: bool, _: int) -> _Reply | None:
-    caller = function if isinstance(function, Caller) else _held.get(token)
+    payload, caller = (b"", function) if isinstance(function, Caller) else (function, _held.get(token))
     if caller is None:
-        if not (payload := function or _payloads.pop(token, None)):
+        if not (payload := payload or _payloads.pop(token, None)):
             return None
         try:
             _held[token] = caller = pickle.loads(payload)

@@ -20,7 +20,7 @@ _UNROLL = 24
 
 
 class Module(NamedTuple):
-    """Defines `group(arguments, scratch, active)` for one group of lanes, and `run(arguments, scratch, start, stop)`."""
+    """Defines `group(arguments, scratch, active)` for a group of lanes, and `run(arguments, scratch, start, stop)`."""
 
     text: str
     scratch_bytes: int

@@ -41,7 +41,7 @@ class Runner:
             scratch = _aligned((native.scratch_bytes,), np.dtype(np.uint8))
             native.run(table, _address(scratch), share.start, share.stop)
 
-        in_parallel(work, shares(groups) if self._threads and groups > 1 else [range(groups)])
+        in_parallel(work, shares(groups) if self._threads else [range(groups)])
         return [
             result.swapaxes(1, 2).reshape(groups * width, *array.shape)[:count].astype(array.dtype, copy=False)
             for result, array in zip(results, native.outputs)

@@ -45,7 +45,8 @@ def refined(shears: list[Bend], points: np.ndarray, values: np.ndarray, weights:
         if found is None or found.misfit < 1e-3:
             break
         stages = list(accumulate(shears, lambda x, bend: bend.straightened(x), initial=points))
-        gradients, columns = found.gradients(stages[-1]), []
+        gradients = found.gradients(stages[-1])
+        columns: list[np.ndarray] = []
         for bend, x in reversed(list(zip(shears, stages))):
             along, pull = (x @ bend.across - bend.level)[:, None], (gradients @ bend.shift)[:, None]
             columns[:0] = -2 * along * pull * x, -(along**2) * gradients

@@ -120,7 +120,7 @@ class _Fitting(NamedTuple):
             logs = np.logaddexp.reduce([floor, *(part.log_density(test) for part in recipe(train))])
             return _Candidate(logs.reshape(held_out.sum(), -1).mean(axis=1) - log_volume, shape)
 
-        best = exact and candidate(lambda _: [exact], min(_SAFETY, _LEAST_SAFETY + misfit))  # type: ignore[list-item]
+        best = exact and candidate(lambda _: [exact], min(_SAFETY, _LEAST_SAFETY + misfit))
         families = [parts.single_recipes(old_shape if exact is None else exact.factor)]
         if self.flexible:
             families.append(parts.mixture_recipes(draws[~held_out].mean(axis=1), self.distinct, self.rng))
@@ -165,8 +165,8 @@ def _assembled(origin: np.ndarray, shape: _Shape, raw: Part) -> Guide:
         origin,
         np.bool(shape.warp is not None),
         shape.warp or warps.identity(size),
-        Bends(*map(np.array, zip(*shears)), np.int64(len(shape.shears))),
-        Parts(*(np.array(column, float) for column in zip(*rows)), np.int64(len(found))),
+        Bends._make([*map(np.array, zip(*shears)), np.int64(len(shape.shears))]),
+        Parts._make([*(np.array(column, float) for column in zip(*rows)), np.int64(len(found))]),
         1 / np.hypot.reduce(rows[0][3], axis=0, initial=0),
     )
 

@@ -52,7 +52,7 @@ def merged(parts: list[Part]) -> Part:
     """One part with the mean and the spread of them all."""
     centre = np.sum([part.weight * part.mean for part in parts], axis=0)
     pieces = [np.column_stack([part.factor, part.mean - centre]) * math.sqrt(part.weight) for part in parts]
-    return Part(centre, np.linalg.qr(np.hstack(pieces).T, mode="r").T)
+    return Part(centre, np.transpose(np.linalg.qr(np.hstack(pieces).T, mode="r")))
 
 
 def single_recipes(prior: np.ndarray) -> Iterator[Recipe]:

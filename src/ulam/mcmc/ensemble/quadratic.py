@@ -1,4 +1,4 @@
-"""Fit a quadratic to values of the log density. For a Gaussian that is exact, from far fewer points than moments need."""
+"""Fit a quadratic to values of the log density. For a Gaussian it is exact, from a few points."""
 
 from __future__ import annotations
 

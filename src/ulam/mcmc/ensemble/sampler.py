@@ -65,6 +65,7 @@ class Guided:
             stats |= {"_point": trial.position, "_value": trial.lp, "_move": trial.tag, "_origin": origins}
         else:
             chains = chains._replace(memory=settling.remember(chains, here))
+            stats["diverging"] = np.zeros(chance.shape, bool)  # for code that cannot know which method is chosen
         chains = chains._replace(
             position=here.position[:, -1],
             lp=here.lp[:, -1],

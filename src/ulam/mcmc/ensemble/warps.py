@@ -28,7 +28,7 @@ def fit(x: np.ndarray, chosen: np.ndarray) -> Warp:
         # Few draws lie out there, so each tail is made longer than either of the last two stretches suggests.
         outer = 0.7 * np.minimum(inner[:, [0, -1]], 1.5 * inner[:, [1, -2]])
     slopes = np.where(chosen[:, None], np.column_stack([outer[:, 0], inner, outer[:, 1]]), 1.0)
-    return Warp(*(np.where(chosen[:, None], table, 0.0) for table in (knots, images)), slopes, np.log(slopes))
+    return Warp(chosen[:, None] * knots, chosen[:, None] * images, slopes, np.log(slopes))
 
 
 def worth_warping(train: np.ndarray, test: np.ndarray) -> np.ndarray:

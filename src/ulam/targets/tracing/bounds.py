@@ -38,7 +38,7 @@ def _either(first: Box, second: Box) -> Box:
 
 
 def _is_data(x: Any) -> bool:
-    return isinstance(x, np.ndarray | np.number | int | float)
+    return all(map(_is_data, x)) if isinstance(x, list | tuple) else isinstance(x, np.ndarray | np.number | int | float)
 
 
 def _box(places: np.ndarray, side: int, limits: Any) -> Box:
@@ -65,14 +65,16 @@ def _where(operands: Sequence[Any], notes: Sequence[Note]) -> Note:
     if len(operands) != 3:
         return BLANK
     sides = zip(operands[1:], notes[1:], (notes[0].if_true, notes[0].if_false))
-    live = [_both(box, note.support) for x, note, box in sides if not (_is_data(x) and np.all(x <= _NOTHING))]
+    live = [
+        _both(box, note.support) for x, note, box in sides if not (_is_data(x) and np.all(np.less_equal(x, _NOTHING)))
+    ]
     # Elements of an array may each take their own side.
     return Note(support=reduce(_either, live)) if len(live) == 1 or (live and not np.ndim(operands[0])) else BLANK
 
 
 def _scaled(operands: Sequence[Any], notes: Sequence[Note]) -> Note:
     support = notes[0].support
-    return Note(support=support) if support and _is_data(operands[1]) and np.all(operands[1] > 0) else BLANK
+    return Note(support=support) if support and _is_data(operands[1]) and np.all(np.greater(operands[1], 0)) else BLANK
 
 
 def _reversed(rule: Callable[..., Note]) -> Callable[..., Note]:

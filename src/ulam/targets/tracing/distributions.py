@@ -145,11 +145,10 @@ def _univariate(law: Any, method: str, x: Any, *args: Any, **kwargs: Any) -> Any
         ends = zip(family.support(*shapes), (np.greater_equal, np.less_equal))
         inside = [within(x, loc + scale * end) for end, within in ends if end is not None]
         inside += [z == np.floor(z)] if method == "pmf" else []
-        value = _only_where(inside, family.log_density(z, *shapes) - np.log(scale), -np.inf)
-    else:
-        z = z if family.support(*shapes)[0] is None else np.maximum(z, 0)
-        value = _only_where([scale > 0], _TAILS[law.name][method == "sf"](z, *shapes), np.nan)
-    return _only_where(family.valid(*shapes), value, np.nan)
+        value = _only_where(family.valid(*shapes), family.log_density(z, *shapes) - np.log(scale), np.nan)
+        return _only_where(inside, value, -np.inf)
+    z = z if family.support(*shapes)[0] is None else np.maximum(z, 0)
+    return _only_where([scale > 0, *family.valid(*shapes)], _TAILS[law.name][method == "sf"](z, *shapes), np.nan)
 
 
 def _multivariate_normal(x: Any, mean: Any = None, cov: Any = 1) -> Any:

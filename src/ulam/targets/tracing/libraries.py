@@ -112,7 +112,7 @@ def _extreme(original: Callable[..., Any], beats: Callable[[Any, Any], Any], *ar
     items = list(args[0]) if len(args) == 1 else list(args)
     if kwargs or not any(isinstance(item, Traced) for item in items) or any(map(np.ndim, items)):
         return original(items, **kwargs)
-    return reduce(lambda best, item: np.where(beats(item, best), item, best)[()], items)
+    return reduce(lambda best, item: forward(np.where, [beats(item, best), item, best], {}), items)
 
 
 NUMBER_TYPES: dict[type, type] = {kind: _float_type(kind) for kind in (float, np.float64)}

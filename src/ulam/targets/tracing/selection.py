@@ -1,4 +1,4 @@
-"""`array[mask]` for a mask that depends on a parameter. Its length is unknown, so it keeps all elements, and the mask."""
+"""`array[mask]` for a mask that depends on a parameter. Its length is unknown, so it keeps all elements."""
 
 from __future__ import annotations
 

@@ -72,7 +72,7 @@ class StandIns:
         return copy
 
     def _stand_in(self, value: Any) -> Any:
-        kind = type(value)
+        kind: Any = type(value)
         if kind is np.ndarray:
             is_eager = self.mode is Mode.EAGER
             return (
@@ -163,6 +163,7 @@ class _Module:
         return self._stand_ins(getattr(self._module, name))
 
 
+@lru_cache(1024)
 def _is_plain_class(kind: type) -> bool:
     """Whether it is a class of the user's own that can be subclassed, and its instances copied, with no side effect."""
     bases = [base for base in kind.__mro__ if base not in (object, ABC)]

@@ -14,6 +14,7 @@ from ulam.targets.tracing import bounds, collapse
 from ulam.targets.tracing.forwarding import as_array, counterpart, library_of
 from ulam.targets.tracing.record import escape, record, snapshot
 from ulam.targets.tracing.selection import Selection
+from ulam.targets.tracing.shortcuts import shortcut
 
 _UFUNCS = {"sub": "subtract", "mul": "multiply", "truediv": "divide", "pow": "power", "neg": "negative"}
 _UFUNCS |= {"lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal", "abs": "absolute"}
@@ -67,7 +68,8 @@ def _apply(
     is_shared = attempt.results and (attempt.walks > 1 or not any(isinstance(x, float) for x in operands))
     if not (known := is_shared and attempt.results and attempt.results.get(key)):
         attempt.new_operations += 1
-        array, form, note = in_jax(*operands, **options), None, bounds.BLANK
+        array, form, note = None if options else shortcut(name, operands), None, bounds.BLANK
+        array = in_jax(*operands, **options) if array is None else array
         if isinstance(array, jax.Array) and options.keys() <= {"dtype"}:
             note = bounds.follow(name, operands, [note_of(x) for x in args], array)
             if not options and len(args) == collapse.OPERANDS.get(name):
@@ -86,7 +88,7 @@ def _apply(
     return result
 
 
-def _identity(value: Any) -> Hashable:
+def _identity(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return type(value), *map(_identity, value)
     if isinstance(value, slice):

@@ -6,11 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pytest
 import scipy.linalg
 import scipy.stats as st
 from scipy.integrate import odeint, quad
 from scipy.interpolate import CubicSpline
 from scipy.special import gammaln, voigt_profile
+
+import ulam
 
 STYLES = {}
 noise = np.random.default_rng(7)
@@ -344,3 +347,31 @@ def interpolated_grid(theta):
     if not 0 < age < 4:
         return -np.inf
     return -0.5 * ((isochrone(age) + reddening - 2.2) / 0.2) ** 2 - 0.5 * (reddening / 0.5) ** 2
+
+
+def by_importance(case, x, count):
+    """The first two moments and their errors, from the function alone. The draws only say where to look."""
+    proposal = st.multivariate_t(x.mean(axis=0), np.cov(x.T) * (1 + 1 / x.shape[1]), df=4, seed=0)
+    points = proposal.rvs(count)
+    with np.errstate(all="ignore"):
+        results = [case.function(point.copy(), *case.args) for point in points]
+    logs = np.array([result[0] if isinstance(result, tuple) else result for result in results]) - proposal.logpdf(
+        points
+    )
+    weights = np.exp(logs - logs.max()) / np.exp(logs - logs.max()).sum()
+    values = np.hstack([points, (points - x.mean(axis=0)) ** 2])
+    return weights @ values, np.sqrt(weights**2 @ (values - weights @ values) ** 2)
+
+
+@pytest.mark.parametrize("name", STYLES)
+def test_the_law_is_right(name):
+    case = STYLES[name]
+    draws = ulam.sample(case.function, case.start, args=case.args, rng=1)
+    assert draws.engine == ("python" if case.obstacle else "lanes")
+    assert case.obstacle in str(draws).splitlines()[1]
+    flat = draws["x"].reshape(-1, len(case.start))
+    centre = flat.mean(axis=0)
+    estimate = draws.expect(lambda x: np.concatenate([x, (x - centre) ** 2]))
+    truth, error = by_importance(case, flat, 6000)
+    assert (abs(estimate.value - truth) < 4.5 * np.hypot(estimate.error, error)).all()
+    assert (error[: len(centre)] < 0.1 * flat.std(axis=0)).all()
