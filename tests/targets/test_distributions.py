@@ -10,7 +10,6 @@ from ulam.targets.compiled import Compiled, trace_density
 from ulam.targets.function import UserFunction
 from ulam.targets.tracing.distributions import _FAMILIES, _TAILS
 
-rng = np.random.default_rng(0)
 
 
 def assert_same(function, points):
@@ -27,21 +26,21 @@ def assert_same(function, points):
 
 @pytest.mark.parametrize("name", _FAMILIES)
 def test_log_densities(name):
-    law = getattr(stats, name)
+    law, rng = getattr(stats, name), np.random.default_rng(0)
     if isinstance(law, stats.rv_discrete):
-        points = np.column_stack([rng.integers(-2, 14, 400) / 2, rng.uniform(-0.2, 1.2, (400, law.numargs))])
+        points = np.column_stack([rng.integers(-2, 14, 2000) / 2, rng.uniform(-0.2, 1.2, (2000, law.numargs))])
         if law.shapes.startswith("n"):
-            points[:, 1] = rng.integers(1, 8, 400)
+            points[:, 1] = rng.integers(1, 8, 2000)
         assert_same(lambda v: law.logpmf(*v), points)
     else:
-        points = rng.uniform(-0.5, 3, (400, law.numargs + 3))
+        points = rng.uniform(-0.5, 3, (2000, law.numargs + 3))
         assert_same(lambda v: law.logpdf(*v[:-1], scale=v[-1]), points)
 
 
 @pytest.mark.parametrize("name", _TAILS)
 @pytest.mark.parametrize("method", ["logcdf", "sf"])
 def test_tails(name, method):
-    law = getattr(stats, name)
+    law, rng = getattr(stats, name), np.random.default_rng(0)
     assert_same(lambda v: getattr(law(*v[1:]), method)(v[0]), rng.uniform(0.3, 3, (100, law.numargs + 3)))
 
 
@@ -61,4 +60,4 @@ FROZEN, logpdf = stats.multivariate_normal([1, 2], COVARIANCE), stats.norm.logpd
     ],
 )
 def test_ways_to_call_them(function):
-    assert_same(function, rng.uniform(0.3, 3, (30, 3)))
+    assert_same(function, np.random.default_rng(0).uniform(0.3, 3, (30, 3)))

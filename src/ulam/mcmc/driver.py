@@ -23,6 +23,7 @@ _MOST_NUMBERS = 1 << 27  # that a run keeps, parameters, blobs and statistics to
 _MOST_IN_WINDOW = 1 << 23  # Of a window with more numbers in its positions, only the end counts.
 _STATS = 8
 _DRAWS_PER_ESS = 1000  # The budget of a run is this many draws for each effective draw asked for.
+_KNOWN_CHUNKS = 64  # of a window, for which a black box keeps its answers, since tuning asks for their gradients
 _FIRST_LOOK = 64
 _LEAST_BUDGET = 4000  # draws a chain, before which no run is given up
 _CHUNK_SECONDS = 1.0  # Native code cannot be interrupted, so this is how long Ctrl-C may have to wait.
@@ -120,13 +121,14 @@ class Driver:
 
     def _tune(self) -> None:
         """Finish whatever tuning is planned. Any draws so far are then part of the warm-up."""
+        density = self.sampler.density
         while (state := self.run.state).plan.stage:
             longest = max(16, _MOST_IN_WINDOW // state.position.size)
             if remaining := state.plan.end - state.transitions:
                 state, chunk = self._advance(remaining)
                 window = (*self.run.window, chunk) if state.plan.end - state.transitions < longest else ()
                 self._commit(state=state, window=window, latest=chunk.take(slice(-1, None)))
-                self.sampler.density.forget(state.position)
+                density.forget([part.positions for part in window[-_KNOWN_CHUNKS:]] or [state.position])
                 done = state.transitions
                 self.report("Warming up", done, state.plan.limit if state.plan.limit > 0 else max(100, 1.25 * done))
                 self.after_chunk()
@@ -145,7 +147,7 @@ class Driver:
             part = (Kept.of(density.space, chosen, density.blobs(chosen.positions)),) if chosen.positions.size else ()
             made = self.run.made + chunk.positions.shape[1]
             self._commit(state=state, kept=self.run.kept + part, made=made, latest=chunk.take(slice(-1, None)))
-            density.forget(state.position)
+            density.forget([state.position])
             self.report("Sampling", made, expected * self.thin)
             self.after_chunk()
         self._commit(reach=self._watch_for_escape())

@@ -70,12 +70,11 @@ class Hamiltonian:
         return warmup.start(self.density, chains)
 
     def advance(self, chains: Chains, count: int) -> tuple[Chains, Chunk]:
-        before = self.density.evaluations
         positions, records, step, undefined_at = self._kernel(*self._arguments(chains, count))
         if self._host:
             self._host.check()
         positions, record = positions[:, :count], nuts.Record(*np.moveaxis(records[:, :count], 2, 0).copy())
-        self.density.evaluations = before + int(record.n_steps.sum())
+        self.density.evaluations += 0 if self._host else int(record.n_steps.sum())
         stats = {name: getattr(record, name) for name in ("lp", "energy", "acceptance_rate", "step_size")} | {
             "tree_depth": np.frexp(record.size - 1)[1].astype(int),
             "n_steps": record.n_steps.astype(int),

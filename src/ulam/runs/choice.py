@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ulam.core.domains import Simplex
 from ulam.core.errors import InputError
 from ulam.mcmc.ensemble import quadratic
 from ulam.mcmc.ensemble.sampler import Guided
@@ -89,7 +90,7 @@ class Choice:
 
 def _random_walk(scale: Any, density: Density) -> Any:
     space = density.space
-    if any(repr(domain).startswith("simplex") for domain in space.domains.values()):
+    if any(isinstance(domain, Simplex) for domain in density.user.space.domains.values()):
         raise InputError("Steps of a fixed scale would always leave a simplex. Leave scale out, to have it tuned.")
     try:
         scales = {

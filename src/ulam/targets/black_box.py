@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import deque
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -35,7 +35,7 @@ class BlackBox(Density):
         super().__init__(caller.user, space)
         self.caller, self.reason, self.has_gradient = caller, reason, caller.gradient is not None
         self._answer: Callable[..., Answers] = caller
-        self._blobs: dict[bytes, Blobs] = {}
+        self._known: dict[bytes, tuple[float, np.ndarray, Blobs]] = {}  # the answers at recent points
         self._has_blobs: bool | None = None
         self._zeros: deque[np.ndarray] = deque(maxlen=8)  # the latest points of zero density
 
@@ -52,30 +52,24 @@ class BlackBox(Density):
         return _kernels.get((key, self.space.key, requested_engine()), make)
 
     def _ask(self, free: np.ndarray, with_gradients: bool) -> tuple[np.ndarray, np.ndarray]:
-        """The function is called only strictly inside its domain, and once for a point that is there twice."""
+        """The function is called only strictly inside its domain, and not for a point whose answer is at hand."""
         points, log_jacobian = self.space.constrain(free)
-        inside = np.flatnonzero(np.isfinite(free).all(axis=1) & self.space.holds(points))
-        firsts: dict[bytes, int] = {}
-        sources = np.array([firsts.setdefault(free[k].tobytes(), k) for k in inside.tolist()], int)
-        rows = inside[sources == inside]
-        values, gradients = np.full(len(free), -np.inf), np.zeros((len(free), len(self.space.labels) * with_gradients))
-        if len(rows):
+        inside = np.flatnonzero(np.isfinite(free).all(axis=1) & self.space.holds(points)).tolist()
+        keys, known = [free[k].tobytes() for k in inside], self._known
+        wanted = {key: k for key, k in zip(keys, inside) if key not in known or with_gradients > len(known[key][1])}
+        if rows := list(wanted.values()):
             answers = self._answer({name: array[rows] for name, array in points.items()}, with_gradients)
             interrupts.check()
             self.evaluations += len(rows)
-            values[rows], gradients[rows] = answers[:2]
-            self._remember(free[rows], answers)
-            if len(rows) < len(inside):
-                values[inside], gradients[inside] = values[sources], gradients[sources]
+            known.update(zip(wanted, zip(answers.values.tolist(), answers.gradients, answers.blobs)))
+            self._zeros.extend(free[rows][answers.values == -np.inf])
+            if not self._has_blobs and (answers.values > -np.inf).any():
+                self._has_blobs = any(answers.blobs)
+        values, gradients = np.full(len(free), -np.inf), np.zeros((len(free), len(self.space.labels) * with_gradients))
+        values[inside] = [known[key][0] for key in keys]
+        if with_gradients and keys:
+            gradients[inside] = [known[key][1] for key in keys]
         return np.add(values, log_jacobian, out=values, where=values > -np.inf), gradients
-
-    def _remember(self, free: np.ndarray, answers: Answers) -> None:
-        self._zeros.extend(free[answers.values == -np.inf])
-        if self._has_blobs or any(answers.blobs):
-            self._has_blobs = True
-            self._blobs.update(zip(map(np.ndarray.tobytes, free), answers.blobs))
-        elif self._has_blobs is None and (answers.values > -np.inf).any():
-            self._has_blobs = False
 
     def values(self, free: np.ndarray) -> np.ndarray:
         return self._ask(free, False)[0]
@@ -98,10 +92,8 @@ class BlackBox(Density):
         if self._has_blobs is False or not free.size:
             return {}
         rows = free.reshape(-1, self.space.size)
-        keys = [row.tobytes() for row in rows]
-        if missing := [k for k, key in enumerate(keys) if key not in self._blobs]:
-            self.values(rows[missing])
-        found = [self._blobs.get(key, {}) for key in keys]
+        self.values(rows)
+        found = [self._known[row.tobytes()][2] for row in rows]
         return {name: self._stacked(name, found, free.shape[:2]) for name in max(found, key=len)}
 
     def _stacked(self, name: str, found: list[Blobs], shape: tuple[int, ...]) -> np.ndarray:
@@ -114,8 +106,9 @@ class BlackBox(Density):
             ) from None
         return array.reshape(*shape, *array.shape[1:])
 
-    def forget(self, but: np.ndarray) -> None:
-        self._blobs = {key: self._blobs[key] for key in map(np.ndarray.tobytes, but) if key in self._blobs}
+    def forget(self, but: Iterable[np.ndarray]) -> None:
+        keys = (row.tobytes() for points in but for row in points.reshape(-1, self.space.size))
+        self._known = {key: self._known[key] for key in keys if key in self._known}
 
     def fingerprint(self) -> np.ndarray:
         return np.reshape(self._zeros, (-1, self.space.size))

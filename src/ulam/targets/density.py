@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -69,5 +69,5 @@ class Density(ABC):
     @abstractmethod
     def matches(self, fingerprint: np.ndarray) -> bool: ...
 
-    def forget(self, but: np.ndarray) -> None:  # noqa: B027
-        """Drop whatever is kept for `blobs`, but for these points."""
+    def forget(self, but: Iterable[np.ndarray]) -> None:  # noqa: B027
+        """Drop the answers that are kept to save calls, but for those at these arrays of points."""

@@ -2,7 +2,7 @@
 
 | Move | Proposal |
 |---|---|
-| fresh | an independent draw from the guide |
+| fresh | a new draw from the guide, mostly on the far side of its centre |
 | pull | a Crank–Nicolson step that leaves one Student t of the guide invariant |
 | walk | a Gaussian step in the shape of the guide |
 | axis | a Gaussian step in one coordinate |
@@ -39,6 +39,7 @@ _MOVES = [
     *((Kind.AXIS, size) for size in (1.0, 0.2)),
 ]
 KINDS, SIZES = (np.array(column) for column in zip(*_MOVES))
+_TURNS = 0.9
 
 
 class Warp(NamedTuple):
@@ -164,10 +165,15 @@ def propose(settings: Settings, key: Array, number: Array, position: Array) -> t
     shape, rate = (freedom + jnp.where(is_fresh, 0, size)) / 2, (freedom + jnp.where(is_fresh, 0, radius)) / 2
     spread = jnp.sqrt(rate * jnp.exp(-variates.log_gamma(random.subkey(key, number, 2), shape, may_be_small=False)))
 
-    def shaped(k: Array, otherwise: Array) -> Array:
-        return lax.cond(k == part, lambda: _row(parts.factor, k) @ noise, lambda: otherwise)
+    # Turning a fresh draw to the far side of its part makes means more precise, and leaves even functions independent.
+    # Done in proportion to the part's share of the density here, it is still reversible.
+    may_turn = is_fresh & (random.uniform(key, number, 3) * here.heights.sum() < _TURNS * _row(here.heights, part))
 
-    jump = step * lax.fori_loop(0, parts.count, shaped, noise)
+    def shaped(k: Array) -> Array:
+        factor, inverse = _row((parts.factor, parts.inverse), k)
+        return factor @ jnp.where(may_turn & (noise @ (inverse @ (x - mean)) > 0), -noise, noise)
+
+    jump = step * lax.fori_loop(0, parts.count, lambda k, other: lax.cond(k == part, shaped, lambda _: other, k), noise)
     on_axis = jnp.arange(size) == (random.coarse_uniform(for_part) * size).astype(int)
     local = jnp.where(kind == Kind.WALK, jump / np.sqrt(size), on_axis * step * guide.axis_scale * noise[0])
     y = jnp.where(is_guided, mean + jnp.sqrt(1 - step**2) * (x - mean) + spread * jump, x + 2.38 * local)
