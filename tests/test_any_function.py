@@ -1,9 +1,11 @@
 """Densities with walls and steps, black boxes, blobs, and the methods that need no gradient."""
 
 import math
+import random
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.integrate import quad
 
@@ -71,10 +73,13 @@ def test_a_proposal_in_every_domain(assert_right):
 
 def test_a_proposal_with_a_generator_of_its_own_is_not_frozen(assert_right):
     own = np.random.default_rng(0)
+    rarely = ulam.MetropolisHastings(lambda rng, x: 30 - x if own.random() < 0.02 else x + rng.normal())
+    draws = ulam.sample(lambda x: np.logaddexp(-x * x / 2, -((x - 30) ** 2) / 2), 0.0, method=rarely, ess=500, rng=1)
+    assert_right(draws.expect(lambda x: x), 15, 1)
     draws = ulam.sample(
         gamma, ulam.positive(), method=ulam.MetropolisHastings(lambda rng, x: x + 4 * own.normal()), rng=1
     )
-    assert "propose does not do the same when compiled" in str(draws)
+    assert "propose draws random numbers of its own" in str(draws)
     assert_right(draws.expect(lambda x: x), 3, 0.05)
 
 
@@ -175,22 +180,49 @@ def test_a_branch_that_raises_matters_only_if_it_is_reached():
     assert caught.value.__notes__[0].startswith("ulam called log_density at x=-")
 
 
-def test_where_the_compiled_formula_is_not_the_function_python_takes_over(assert_right):
-    def catches(x):
-        try:
-            return -x * x / 2 + 0 * math.sqrt(x + 1)
-        except ValueError:
-            return -x * x / 2
+def catches(x):
+    try:
+        return -x * x / 2 + 0 * math.sqrt(x + 1)
+    except ValueError:
+        return -x * x / 2
 
-    def aliased(x):
-        total = kept = np.zeros(1)
-        total += x * x / 2
-        return -kept[0]
 
-    for function in (catches, aliased):
-        draws = ulam.sample(function, 0.5, rng=1)
-        assert "but compiled it gave" in str(draws)
-        assert_right(draws.expect(lambda x: x * x), 1, 0.05)
+def catches_behind_a_guard(x):
+    lp = catches(x)
+    return lp if np.isfinite(lp) else -np.inf
+
+
+def skips_nan_behind_a_guard(x, series=pd.Series([1.0, 2.0])):  # noqa: B008
+    lp = -x * x / 2 + 0 * np.sqrt(series - x).sum()
+    return lp if np.isfinite(lp) else -np.inf
+
+
+def writes_through_another_name(x, data=np.ones(1)):  # noqa: B008
+    total = kept = 0 * data
+    total += x * x / 2
+    return -kept[0]
+
+
+@pytest.mark.parametrize("start", [0.0, 0.5])
+@pytest.mark.parametrize(
+    "function", [catches, catches_behind_a_guard, skips_nan_behind_a_guard, writes_through_another_name]
+)
+def test_where_the_compiled_formula_is_not_the_function_python_takes_over(function, start, assert_right):
+    draws = ulam.sample(function, start, rng=1)
+    assert "but compiled it gave" in str(draws)
+    assert_right(draws.expect(lambda x: [x, x * x]), [0, 1], 0.05)
+
+
+def test_blobs_are_checked_against_the_function_too():
+    series, noise = pd.Series([1.0, 2.0, 4.0]), np.random.default_rng(0)
+    draws = ulam.sample(lambda x: (-x * x / 2, (series * x).std()), 0.0, rng=1)
+    np.testing.assert_allclose(draws.blobs["blob_0"], series.std() * abs(draws["x"]))
+    for draw in (noise.normal, np.random.randn, lambda: random.gauss(0, 1), lambda: np.random.default_rng().normal()):
+        draws = ulam.sample(lambda x, draw=draw: (-x * x / 2, x + draw()), 0.0, rng=1)
+        assert "draws random numbers of its own" in str(draws)
+        assert (draws.blobs["blob_0"] - draws["x"]).std() > 0.8
+    with pytest.raises(ulam.InputError, match="the same blobs"):
+        ulam.sample(lambda x: (-x * x, x) if x > 0 else -x * x, 1.0, rng=1)
 
 
 def test_a_density_that_gives_two_values_at_one_point_is_a_problem():
@@ -285,7 +317,7 @@ def test_a_gradient_of_the_users_drives_nuts(form, assert_right):
 )
 def test_a_bad_gradient(options, message):
     with pytest.raises(ulam.InputError, match=message):
-        ulam.sample(ulam.opaque(lambda x: -x @ x / 2, **options), ulam.real(2), rng=1)
+        ulam.sample(ulam.opaque(lambda x: -x @ x / 2, **options), np.zeros(2), rng=1)
 
 
 def test_nuts_without_a_gradient_names_the_obstacle():

@@ -144,12 +144,12 @@ def test_ctrl_c_keeps_the_draws_even_if_the_function_swallows_it(gradient, monke
             return -np.inf
 
     function = ulam.opaque(swallows, gradient=gradient)
-    draws = ulam.sample(function, ulam.real(2), ess=12_000, rng=1)
+    draws = ulam.sample(function, ulam.real(2), ess=30_000, rng=1)
     assert draws.problems[0].kind == "interrupted"
     assert draws["x"].shape[1] > 20
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    longer = draws.extend(ess=12_000)
-    np.testing.assert_array_equal(longer["x"], ulam.sample(function, ulam.real(2), ess=12_000, rng=1)["x"])
+    longer = draws.extend(ess=30_000)
+    np.testing.assert_array_equal(longer["x"], ulam.sample(function, ulam.real(2), ess=30_000, rng=1)["x"])
 
 
 def test_a_larger_goal_carries_on_a_saved_run(tmp_path):
@@ -183,6 +183,24 @@ def test_other_options_are_refused(change, tmp_path):
     run(checkpoint=tmp_path / "run.nc")
     with pytest.raises(ulam.InputError, match=next(iter(change))):
         run(checkpoint=tmp_path / "run.nc", **change)
+
+
+def test_a_changed_proposal_or_blob_is_refused(tmp_path):
+    run(method=ulam.MetropolisHastings(step), draws=50, checkpoint=tmp_path / "a.nc")
+    with pytest.raises(ulam.InputError, match="log_q has changed"):
+        run(method=ulam.MetropolisHastings(step, lambda to, origin: to["b"]), draws=50, checkpoint=tmp_path / "a.nc")
+    function, options = ulam.opaque(lambda x, unit: (-x * x, unit * x)), {"rng": 1, "checkpoint": tmp_path / "b.nc"}
+    ulam.sample(function, 0.0, args=(1,), **options)
+    with pytest.raises(ulam.InputError, match="has changed"):
+        ulam.sample(function, 0.0, args=(100,), **options)
+
+
+def test_the_starts_are_not_needed_again(tmp_path):
+    def walled(x):
+        return -x @ x if x[0] >= 0 else -np.inf
+
+    first = ulam.sample(walled, ulam.real(2), init=np.eye(2)[np.arange(24) % 2], rng=1, checkpoint=tmp_path / "run.nc")
+    assert_same(ulam.sample(walled, ulam.real(2), checkpoint=tmp_path / "run.nc"), first)
 
 
 def test_another_file_is_never_overwritten(tmp_path):

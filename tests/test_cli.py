@@ -18,6 +18,17 @@ def test_sample_prints_a_summary():
     assert "tau" in done.stdout
 
 
+def test_a_model_that_python_must_run_on_workers_with_a_checkpoint(tmp_path):
+    model, run = tmp_path / "model.py", tmp_path / "run.nc"
+    model.write_text(
+        "from scipy.integrate import quad\nspace = 0.0\nlog_density = lambda x: -quad(lambda s: s, 0, x)[0]"
+    )
+    first = ulam("sample", model, "--workers", 2, "--checkpoint", run, "--seed", 1)
+    assert (first.returncode, first.stderr) == (0, "")
+    assert "model.py, line 3" in first.stdout
+    assert ulam("sample", model, "--checkpoint", run).stdout == first.stdout
+
+
 def test_json_stays_clean_and_problems_give_status_3(tmp_path):
     (tmp_path / "beside.py").write_text("mean = 5.0")
     model = tmp_path / "model.py"

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.special import digamma
 
 import ulam
 
@@ -52,6 +53,17 @@ def test_walls_with_any_number_of_chains(method, chains, assert_right):
     assert_right(draws.expect(lambda x: [*x, x[0] > 3]), [1, 1, np.exp(-3)], 0.03)
 
 
+@pytest.mark.parametrize("method", [None, ulam.Metropolis()], ids=str)
+@pytest.mark.parametrize(("shape", "wall", "side"), [(0.35, 0, 1), (0.5, 3.7, -1)])
+def test_mass_piled_in_a_sliver_beside_a_wall(shape, wall, side, method, assert_right):
+    def log_density(x):
+        gap = side * (x[0] - wall)
+        return (shape - 1) * np.log(gap) - gap - x[1] ** 2 if gap > 0 else -np.inf
+
+    draws = ulam.sample(ulam.opaque(log_density), np.ones(2), method=method, ess=4000, rng=1)
+    assert_right(draws.expect(lambda x: np.log(side * (x[0] - wall))), digamma(shape), 0.08)
+
+
 def test_modes_that_the_chains_find_get_their_weights(assert_right):
     def log_density(x):
         return np.logaddexp(np.log(0.25) - np.sum((x + 3) ** 2) / 2, np.log(0.75) - np.sum((x - 3) ** 2) / 2)
@@ -82,7 +94,9 @@ def test_warmup_is_exact(method, warmup):
     assert draws.evaluations <= 16 * (warmup + 12)
 
 
-@pytest.mark.parametrize("log_density", [lambda x: 0.0, lambda x: x[0], lambda x: -(x[0] ** 2), lambda x: x @ x])
+@pytest.mark.parametrize(
+    "log_density", [lambda x: 0.0, lambda x: x[0], lambda x: -(x[0] ** 2), lambda x: x @ x, lambda x: -(x.sum() ** 2)]
+)
 def test_not_normalisable(log_density):
     with pytest.raises(ulam.InputError, match="not normalisable"):
         ulam.sample(ulam.opaque(log_density), ulam.real(2), rng=1)

@@ -93,7 +93,10 @@ def sample(
     check_workers(workers)
     marked = log_density if isinstance(log_density, Opaque) else Opaque(log_density)
     user = UserFunction("log_density", marked.function, Space(space), args, {} if kwargs is None else kwargs)
-    chains = _count_chains(chains, user.space.given_starts(init))
+    saver = None if checkpoint is None else Checkpoint(as_path("checkpoint", checkpoint))
+    earlier = saver.read() if saver else None
+    given = user.space.given_starts(init)
+    chains = earlier.setup["chains"] if earlier and chains is None else _count_chains(chains, given)
     check_room(user.space, chains, draws=draws, ess=ess)
     job = Job(
         Caller(user, marked.vectorized, marked.gradient),
@@ -105,11 +108,11 @@ def sample(
         warmup=warmup,
         thin=thin,
         workers=workers,
-        checkpoint=None if checkpoint is None else Checkpoint(as_path("checkpoint", checkpoint)),
+        checkpoint=saver,
     )
     with Progress(progress) as report:
         call = Call(job, Goal(ess, draws, remedies=warmup is None), report, deadline)
-        return Draws(call.run(job.checkpoint.read() if job.checkpoint else None), call.job)
+        return Draws(call.run(earlier), call.job)
 
 
 def _count_chains(chains: int | None, given: np.ndarray) -> int:

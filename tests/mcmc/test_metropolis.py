@@ -11,10 +11,10 @@ from ulam.engine import Batched, random
 from ulam.mcmc import metropolis
 from ulam.mcmc.ensemble import guides, moves, warps
 from ulam.mcmc.ensemble.bends import Bend
-from ulam.mcmc.ensemble.moves import KINDS, Kind
+from ulam.mcmc.ensemble.moves import KINDS, Edges, Kind
 from ulam.mcmc.ensemble.parts import Part
 
-CHAINS, STEPS = 100_000, 24
+CHAINS, STEPS = 100_000, 60
 
 
 def log_density(_, position):
@@ -32,7 +32,9 @@ def advance(kind, propose=moves.propose):
         Part(np.array([2.0, 1]), 2 * np.eye(2), 9, 0.3),
     ]
     bend = Bend(np.array([1.0, 0]), -0.5, np.array([0, 0.1]))
-    shape = guides._Shape(parts, [bend], warps.fit(start[:300] - 2, np.array([True, False])), 0.3)
+    # The high wall is false, and the other coordinate's too.
+    walls = Edges(np.array([-2, -np.inf]), np.array([5.0, 9]), np.array([0, -2.0]), np.array([1.5, 4]))
+    shape = guides._Shape(parts, [bend], warps.fit(start[:300] - 2, np.array([True, False])), 0.3, walls)
     guide = guides._assembled(np.full(2, 2.0), shape, Part(np.zeros(2), np.diag([1.0, 3])))
     shared = (), moves.Settings(guide, (kind == KINDS) * 1.0), np.int64(0), np.int64(STEPS)
     own = random.keys(rng, CHAINS), metropolis.Here(start, 2 * np.log(a) - a - (start[:, 1] - a**2 / 5) ** 2 / 2)

@@ -3,6 +3,7 @@
 import math
 import re
 import sys
+from collections import defaultdict, deque
 
 import jax.numpy as jnp
 import numpy as np
@@ -79,6 +80,28 @@ class Stateful:
         return self.offset + np.array([v[0], v[1]]).sum()
 
 
+class Child(Stateful):
+    def shift(self, by):
+        super().shift(by)
+        self.offset += 8
+
+
+class Grandchild(Child):
+    def shift(self, by):
+        super(Grandchild, self).shift(2 * by)  # noqa: UP008
+        self.offset *= isinstance(self, Stateful)
+
+
+def add_to(total, amount):
+    total += amount * t
+
+
+def adds_in_a_helper(v):
+    total = np.zeros(9)
+    add_to(total, v[0])
+    return np.sum((t - total) ** 2)
+
+
 def raises_and_catches(v):
     try:
         if v[0] < 0:
@@ -106,6 +129,9 @@ FUNCTIONS = {
     "min and max": lambda v: max(v[0], v[1], 0) + min(v) + max(x * x for x in v) + min([], default=1),
     "any and all": lambda v: v[0] if any(x > 2 for x in v) else v[1] if all(v > -1) else v[2],
     "an object with state": Stateful(),
+    "super": Grandchild(),
+    "adds in a helper": adds_in_a_helper,
+    "a fixed seed": lambda v: np.random.default_rng(1).normal(size=3) @ v,
     "helpers in a dict": lambda v, forms={"k": kink, "e": math.exp}: forms["k"](v[0], 1) + forms["e"](v[1]),
     "jax with a branch": lambda v: jnp.sum(jnp.exp(v)) if v[0] > 0 else jnp.tanh(v[1]),
     "interp": lambda v: np.interp(v, t, t**3).sum() + np.interp(t, t + v[0], t**2 * v[1], left=v[2], right=0).sum(),
@@ -134,6 +160,18 @@ def test_tracing_leaves_nothing_in_the_users_objects():
     model, tracer = Stateful(), sys.gettrace()
     assert traced(model)[1].closure and traced(raises_and_catches)[1].closure
     assert (model.history, model.offset, sys.gettrace()) == ([], 0.0, tracer)
+
+
+def test_tracing_leaves_nothing_in_other_containers():
+    best, recent = defaultdict(lambda: -INF), deque()
+
+    def keeps_notes(v):
+        best["lp"] = max(best["lp"], v[0])
+        recent.append(v)
+        return v[0]
+
+    assert traced(keeps_notes)[1].closure
+    assert not best and not recent
 
 
 def loops_over_bounds(v):

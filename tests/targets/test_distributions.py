@@ -11,7 +11,6 @@ from ulam.targets.function import UserFunction
 from ulam.targets.tracing.distributions import _FAMILIES, _TAILS
 
 
-
 def assert_same(function, points):
     user = UserFunction("f", function, Space(ulam.real(points.shape[1])))
     trace = trace_density(user)

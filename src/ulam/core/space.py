@@ -80,6 +80,10 @@ class Space:
             mapped = {name: domain.constrain(free[..., self.slices[name]]) for name, domain in self.domains.items()}
         return {name: values for name, (values, _) in mapped.items()}, sum(term for _, term in mapped.values())
 
+    def unconstrain(self, points: Point) -> np.ndarray:
+        """Free coordinates `(count, size)` for points whose arrays have a leading axis."""
+        return np.hstack([domain.unconstrain(points[name]) for name, domain in self.domains.items()])
+
     def holds(self, point: Point) -> Any:
         """Whether each point that `constrain` gave is strictly inside."""
         return reduce(operator.and_, (domain.holds(point[name]) for name, domain in self.domains.items()))

@@ -14,7 +14,7 @@ from jax.extend import core
 from ulam.engine.graph import make_jaxpr, read
 
 _CONTROL_FLOW = {"scan", "while", "cond"}
-_JUMPS = {"lt", "le", "gt", "ge", "floor", "ceil", "round", "sign", "rem", "argmax", "argmin", "gather", "atan2"}
+_JUMPS = {"is_finite", "lt", "le", "gt", "ge", "floor", "ceil", "round", "sign", "rem", "argmax", "argmin", "atan2"}
 _SUMS = {"add", "sub", "reduce_sum", "convert_element_type"}
 _BROADCASTING = {"mul", "div", "pow", "atan2"}
 

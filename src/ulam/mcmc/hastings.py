@@ -25,6 +25,8 @@ class Chains(NamedTuple):
     lp: np.ndarray
     undefined_at: np.ndarray  # one row, or none
     plan: Plan
+    starts: np.ndarray
+    signature: np.ndarray  # what the proposal makes of the starts
     transitions: int = 0
     restarts: int = 0
 
@@ -47,13 +49,22 @@ class Hastings:
         self.engine_reason = proposal.reason or self._kernel.reason
 
     def blank(self, starts: Starts, keys: np.ndarray, warmup: int | None) -> Chains:
-        return Chains(
-            keys, starts.position, starts.lp, starts.position[:0], Plan(limit=-1 if warmup is None else warmup)
-        )
+        position, plan = starts.position, Plan(limit=-1 if warmup is None else warmup)
+        return Chains(keys, position, starts.lp, position[:0], plan, position, position[:0])
 
     def start(self, chains: Chains) -> Chains:
         length = _FIRST_WINDOW if chains.plan.limit < 0 else chains.plan.limit
-        return chains._replace(plan=chains.plan.then("burn" if length else "", length))
+        return chains._replace(
+            plan=chains.plan.then("burn" if length else "", length), signature=self._signature(chains)
+        )
+
+    def _signature(self, chains: Chains) -> np.ndarray:
+        return np.column_stack(self._proposal.in_python(chains.keys[:16], 0, chains.starts[:16]))
+
+    def made(self, chains: Chains) -> bool:
+        """Whether the chains came from this proposal. If it has random numbers of its own, there is no telling."""
+        now, again = self._signature(chains), self._signature(chains)
+        return np.allclose(now, chains.signature, rtol=1e-9, atol=0, equal_nan=True) or not np.array_equal(now, again)
 
     def advance(self, chains: Chains, count: int) -> tuple[Chains, Chunk]:
         record = self._kernel(

@@ -13,6 +13,7 @@ from ulam.core.space import Point, Space
 from ulam.mcmc.sampler import Chunk
 from ulam.stats import circular
 from ulam.stats.diagnostics import Diagnostics, diagnose
+from ulam.targets.density import Witness
 
 _CHECKED_ROWS = 4
 
@@ -55,12 +56,19 @@ class Kept:
     def point(self, chain: int, draw: int) -> dict[str, np.ndarray]:
         return {name: self.values(name)[chain, draw] for name in self.space.domains}
 
-    def telling(self) -> tuple[list[Point], np.ndarray]:
-        """A few draws, and their `lp`. A wrong formula shows where it has drawn the chains, or in the tails."""
+    def telling(self) -> list[Witness]:
+        """A few draws. A wrong formula shows where it has drawn the chains, or in the tails."""
         lp = self.stats["lp"]
         rows = [lp, *self.table[:: -(-len(self.table) // _CHECKED_ROWS)]]
         places = sorted({divmod(int(k), self.length) for row in rows for k in (row.argmax(), row.argmin())})
-        return [self.point(*place) for place in places], np.array([lp[place] for place in places])
+        return [
+            Witness(self.point(*at), lp[at], {name: blob[at] for name, blob in self.blobs.items()}) for at in places
+        ]
+
+    def some(self, count: int) -> Point:
+        """That many draws, from all over the run."""
+        chains, draws = np.divmod(np.linspace(0, self.table[0].size - 1, count).astype(int), self.length)
+        return {name: self.values(name)[chains, draws] for name in self.space.domains}
 
     @property
     def is_angle(self) -> np.ndarray:

@@ -9,10 +9,11 @@ import numpy as np
 from ulam.core.errors import InputError, Problem
 from ulam.mcmc.kept import Kept
 from ulam.stats.diagnostics import chance_r_hat
-from ulam.targets.density import Density
+from ulam.targets.density import Density, Witness
 
 _ENOUGH_ESS = 200  # With fewer effective draws, error bars and the diagnostics themselves are unreliable.
 _FALSE_ALARMS = 1e-5  # A run of fixed length cannot go on until a chance R-hat has passed, so it must seldom see one.
+_PROBED_DRAWS = 32
 _FAR = 1e150  # Beyond this, squares overflow.
 
 
@@ -65,12 +66,13 @@ def of_mixing(kept: Kept, ess: float, limit: float) -> list[Problem]:
 
 def of_density(density: Density, kept: Kept) -> list[Problem]:
     """Check kept draws against the user's own function, and against the limits of floats."""
-    problems = [problem] if (problem := density.disagreement(*kept.telling())) else []
+    witnesses = kept.telling() + density.beyond(kept.some(_PROBED_DRAWS), kept.stats["lp"].max())
+    problems = [problem] if (problem := density.disagreement(witnesses)) else []
     for name, domain in kept.space.domains.items():
         table = kept.table[kept.space.rows[name]]
         lowest, highest = table.min(axis=(1, 2)), table.max(axis=(1, 2))
         if max(-lowest.min(), highest.max()) > 1e300:
-            _refuse(density, name)
+            refuse(density, name)
         if domain.touches_edge(lowest, highest):
             message = (
                 f"Draws of {name} reach the edge of {domain}, as near as floats can tell, so any mass beyond is lost. "
@@ -90,7 +92,7 @@ def of_undefined(density: Density, position: np.ndarray) -> list[Problem]:
     if own == -np.inf:  # It catches an exception where the compiled formula gives NaN.
         return []
     if np.isfinite(own) and not np.isfinite(value := density.values(position[None]))[0]:
-        return [problem] if (problem := density.disagreement([point], value)) else []
+        return [problem] if (problem := density.disagreement([Witness(point, value[0])])) else []
     what = f"{name} is NaN" if np.isnan(own) else f"The gradient of {name} is not finite"
     message = (
         f"{what} at {where}, next to the draws. Such points were given zero density. If that is right, put the "
@@ -108,10 +110,10 @@ def check_normalisable(density: Density, position: np.ndarray) -> None:
         values = density.values(np.concatenate(rays)).reshape(2, -1)
         if not (values >= values[0, 0] - 10).all(axis=1).any():
             return
-    _refuse(density, density.space.free_label(furthest))
+    refuse(density, density.space.free_label(furthest))
 
 
-def _refuse(density: Density, parameter: str) -> NoReturn:
+def refuse(density: Density, parameter: str) -> NoReturn:
     raise InputError(
         f"{density.user.name} must fall away in every direction, but the chains ran off without bound in {parameter}: "
         "the density is not normalisable. Give that parameter a prior or bounds, and check the sign of the log density."

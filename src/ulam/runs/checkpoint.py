@@ -13,6 +13,7 @@ from ulam.core.errors import InputError
 from ulam.io import netcdf
 from ulam.mcmc.driver import Run
 from ulam.runs.result import Result
+from ulam.targets.black_box import BlackBox
 from ulam.targets.density import Density
 
 _LEAST_SECONDS = 0.5  # between two writes
@@ -40,7 +41,9 @@ def check_setup(saved: dict[str, Any], asked: dict[str, Any], where: str) -> Non
     for name, value in asked.items():
         if saved.get(name) != value:
             what = f"another {name}" if name in ("space", "rng") else f"{name}={saved.get(name)}, not {value}"
-            raise InputError(f"{where} was made with {what}. Use the same as before, or start afresh in another file.")
+            raise InputError(
+                f"The options must be those of {where}, which has {what}. To start afresh, name another file."
+            )
 
 
 def is_unchanged(density: Density, run: Run, fingerprint: np.ndarray) -> bool:
@@ -49,4 +52,11 @@ def is_unchanged(density: Density, run: Run, fingerprint: np.ndarray) -> bool:
     free = run.latest.positions[:, 0]
     if not np.allclose(density.values(free), run.latest.stats["lp"][:, 0], rtol=1e-11, atol=1e-7):
         return False
-    return density.matches(fingerprint) and not (run.kept and density.disagreement(*run.kept[0].telling()))
+    witnesses = run.kept[0].telling() if run.kept else []
+    if not density.matches(fingerprint) or (witnesses and density.disagreement(witnesses)):
+        return False
+    if not (isinstance(density, BlackBox) and witnesses):
+        return True
+    # A blob that differs counts as a change, unless it is random.
+    first, second = density.answers([witnesses[0].point] * 2)
+    return not first.differing_blob(witnesses[0]) or bool(first.differing_blob(second))

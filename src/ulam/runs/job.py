@@ -13,6 +13,7 @@ import numpy as np
 from ulam.core.errors import InputError, Problem
 from ulam.mcmc.driver import Driver, Goal, Report, Run
 from ulam.mcmc.ensemble.sampler import LARGEST
+from ulam.mcmc.hastings import Hastings
 from ulam.mcmc.methods import NUTS, Method
 from ulam.mcmc.sampler import Sampler, Unsuitable
 from ulam.runs import snapshots
@@ -21,7 +22,7 @@ from ulam.runs.choice import Choice, Detour, Route
 from ulam.runs.result import Result, describe_method
 from ulam.targets.black_box import BlackBox
 from ulam.targets.calls import Caller
-from ulam.targets.compiled import Compiled
+from ulam.targets.compiled import MISMATCH_ADVICE, Compiled
 from ulam.targets.density import Density
 from ulam.targets.starts import Starts, find_starts, refuse
 
@@ -57,17 +58,39 @@ class Call:
     may_start_over: bool = True  # An extension must begin with the draws that it extends.
 
     def __post_init__(self) -> None:
-        self._choice = Choice(self.job.caller, self.job.method, self.job.init)
         self._evaluations = 0  # on routes that were given up
 
     def run(self, earlier: Result | None = None) -> Result:
         """From the start, or on from an `earlier` result."""
-        route = Route(*earlier.setup["route"]) if earlier else Route("it is marked as opaque" * self.job.is_opaque)
+        route = Route("it is marked as opaque" * self.job.is_opaque)
+        if earlier:
+            route, self.job = Route(*earlier.setup["route"]), self._as_it_began(earlier)
+        self._choice = Choice(self.job.caller, self.job.method, self.job.init)
+        self._starts = self.job.caller.user.space.plain().given_starts(self.job.init)
         while True:
             try:
                 return self._follow(route, earlier)
             except Detour as detour:
                 route, earlier = detour.route, None
+
+    @property
+    def _earlier_name(self) -> str:
+        return (
+            f"the checkpoint {self.job.checkpoint.path}" if self.job.checkpoint and self.may_start_over else "the run"
+        )
+
+    def _as_it_began(self, earlier: Result) -> Job:
+        """This job with the seed and the starts of the earlier one, if the two are otherwise the same."""
+        job, space, keys, starts = (
+            self.job,
+            self.job.caller.user.space,
+            earlier.state["run.state.keys"],
+            earlier.state["init"],
+        )
+        check_setup(earlier.setup, job.setup() | {"space": _digest(space)}, self._earlier_name)
+        check_setup({"rng": keys.tolist()}, {"rng": job.keys.tolist()} if job.is_seeded else {}, self._earlier_name)
+        init = {name: starts[:, rows].reshape(-1, *space.domains[name].shape) for name, rows in space.rows.items()}
+        return replace(job, keys=keys, init={name: x for name, x in init.items() if not np.isnan(x).any()})
 
     def _follow(self, route: Route, earlier: Result | None) -> Result:
         density, method = self._choice.density(route)
@@ -88,8 +111,8 @@ class Call:
         starts = find_starts(
             density, given, len(job.keys), np.random.default_rng(job.keys[0]), isinstance(method, NUTS)
         )
-        if isinstance(density, Compiled) and (cause := density.first_mismatch(starts.position, starts.lp)):
-            raise Detour(route._replace(why_python=cause))
+        if isinstance(density, Compiled):
+            _check(density, starts.position, starts.lp, route)
         if not starts.usable.any():
             if not job.method and (np.isfinite(starts.lp) & ~np.isfinite(starts.gradient).all(axis=1)).any():
                 raise Unsuitable("the gradient of the density is not finite at the start")
@@ -101,30 +124,27 @@ class Call:
         return sampler, Run(state, reach=0.0 if density.is_compiled else float(abs(starts.position).max()))
 
     def _resume(self, density: Density, method: Method, earlier: Result) -> tuple[Sampler, Run]:
-        job, saved = self.job, earlier.state
-        where = f"The checkpoint {job.checkpoint.path}" if job.checkpoint and self.may_start_over else "This run"
+        job, saved, name = self.job, earlier.state, self._earlier_name
         changed = InputError(
-            f"The density or its data has changed since {where[0].lower()}{where[1:]} was made, so it cannot be "
-            f"carried on. {'Delete the file, or name another' if self.may_start_over else 'Call sample again'}."
+            f"The density or its data has changed since {name} was made, so it cannot be carried on. "
+            f"{'Name another file' if self.may_start_over else 'Call sample again'} to start afresh."
         )
-        check_setup(earlier.setup, job.setup() | {"space": _digest(density.user.space)}, where)
         if earlier.setup["coordinates"] != [_digest(density.space), density.is_compiled]:
             raise changed
+        position = saved["run.state.position"]
+        sampler = self._choice.sampler(density, method, self.goal.ess, job.keys, position)
+        blank = sampler.blank(Starts(position, np.zeros(len(position)), position, position), job.keys, job.warmup)
         try:
-            keys, position = saved["run.state.keys"], saved["run.state.position"]
-            check_setup({"rng": keys.tolist()}, {"rng": job.keys.tolist()} if job.is_seeded else {}, where)
-            sampler = self._choice.sampler(density, method, self.goal.ess, keys, position)
-            blank = sampler.blank(Starts(position, np.zeros(len(keys)), position, position), keys, job.warmup)
             run = snapshots.restore(saved, blank, earlier.kept, density.space)
         except KeyError:
-            raise InputError(
-                f"{where} is from another version of ulam. ulam.load opens it, but it cannot go on."
-            ) from None
+            raise InputError(f"This version of ulam cannot carry on {name}. ulam.load still opens it.") from None
         if not is_unchanged(density, run, saved["fingerprint"]):
             raise changed
+        if isinstance(sampler, Hastings) and not sampler.made(run.state):
+            raise InputError(f"The method's propose or log_q has changed since {name} was made. Start afresh.")
         if self.goal.draws and run.made // job.thin > self.goal.draws:
-            raise InputError(f"{where} has more than draws={self.goal.draws} already. Open it with ulam.load.")
-        density.evaluations, self.job = run.evaluations, replace(job, keys=keys)  # A detour starts from them again.
+            raise InputError(f"There are more than draws={self.goal.draws} in {name} already. Open it with ulam.load.")
+        density.evaluations = run.evaluations
         if earlier.setup["goal"] != list(self.goal[:2]):
             run = run._replace(target=run.made // job.thin, expected=0.0, slowest=run.slowest[:0])
         return sampler, run
@@ -139,7 +159,11 @@ class Call:
             driver.after_chunk = lambda: checkpoint.write_if_due(result)
         try:
             problems = driver.reach(self.goal)
-        except Exception:
+        except Exception as error:
+            # A verdict such as "not normalisable" stands only if it is the user's function that was sampled.
+            latest = driver.run.latest
+            if isinstance(error, InputError) and isinstance(density, Compiled) and latest and self.may_start_over:
+                _check(density, latest.positions[:, 0], latest.stats["lp"][:, 0], route)
             if checkpoint and driver.run.latest:
                 with suppress(OSError, InputError):
                     result().save(checkpoint.path)
@@ -147,7 +171,7 @@ class Call:
         kinds = dict(problems)
         fits_python = not isinstance(self.job.method, NUTS) and density.space.size <= LARGEST
         if "mismatch" in kinds and fits_python and self.may_start_over and not kinds.keys() & {"time", "interrupted"}:
-            raise Detour(route._replace(why_python=kinds["mismatch"].partition(". ")[0]))
+            raise Detour(route._replace(why_python=kinds["mismatch"].removesuffix(MISMATCH_ADVICE)))
         final = result(problems)
         if checkpoint:
             final.save(checkpoint.path)
@@ -166,8 +190,13 @@ class Call:
             "route": list(route),
             "goal": list(self.goal[:2]),
         }
-        state = snapshots.flatten(driver.run) | {"fingerprint": density.fingerprint()}
+        state = snapshots.flatten(driver.run) | {"fingerprint": density.fingerprint(), "init": self._starts}
         return Result(kept, method, sampler.engine, "\n".join(lines), problems, density.evaluations, setup, state)
+
+
+def _check(density: Compiled, free: np.ndarray, lp: np.ndarray, route: Route) -> None:
+    if cause := density.first_mismatch(free, lp):
+        raise Detour(route._replace(why_python=cause)) from None
 
 
 def _digest(space: Any) -> str:

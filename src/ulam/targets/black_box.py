@@ -20,7 +20,7 @@ from ulam.engine import Batched
 from ulam.engine.batch import requested_engine
 from ulam.targets import workers
 from ulam.targets.calls import Answers, Blobs, Caller
-from ulam.targets.density import Density, agree
+from ulam.targets.density import Density, Witness, agree, finite_rows
 from ulam.targets.starts import Starts
 
 Item = TypeVar("Item")
@@ -116,13 +116,17 @@ class BlackBox(Density):
     def matches(self, fingerprint: np.ndarray) -> bool:
         return not (self.values(fingerprint) > -np.inf).any()
 
-    def call_user(self, point: Point) -> float:
-        self.evaluations += 1
-        return float(self._answer(_as_batch([point])).values[0])
+    def answer(self, point: Point) -> Witness:
+        return self.answers([point])[0]
 
-    def disagreement(self, points: list[Point], values: np.ndarray) -> Problem | None:
+    def answers(self, points: list[Point]) -> list[Witness]:
         self.evaluations += len(points)
-        for point, before, now in zip(points, values, self._answer(_as_batch(points)).values):
+        values, _, blobs = self._answer(_as_batch(points))
+        return list(map(Witness, points, values.tolist(), blobs))
+
+    def disagreement(self, witnesses: list[Witness]) -> Problem | None:
+        """Blobs are left out, since they may well be random."""
+        for (point, before, _), (_, now, _) in zip(witnesses, self.answers([each.point for each in witnesses])):
             if not agree(now, before):
                 return Problem(
                     "not_repeatable",
@@ -140,16 +144,22 @@ class BlackBox(Density):
     def _check_gradient(self, starts: Starts) -> None:
         """Raise if some coordinate of the gradient is nowhere near the differences, whatever the start or the step."""
         axes = np.unique(np.linspace(0, self.space.size - 1, 16).astype(int))
-        for k, share in itertools.product(range(min(3, len(starts.lp))), (1e-6, 1e-3, 1e-9)):
-            position, slopes = starts.position[k], starts.gradient[k, axes]
+        # A start is often the mode, where any gradient is right.
+        nudges = np.random.default_rng(0).normal(size=starts.position[:3].shape) / 100
+        points = starts.position[:3] + nudges * np.where(starts.position[:3], abs(starts.position[:3]), 1)
+        lp, gradients = self.evaluate(points)
+        for k, share in itertools.product(np.flatnonzero(finite_rows(lp, gradients)), (1e-6, 1e-3, 1e-9)):
+            position, slopes = points[k], gradients[k, axes]
             steps = share * np.where(position[axes], abs(position[axes]), 1)
             shifts = (axes[:, None] == np.arange(len(position))) * steps[:, None]
             up, down = self.values(position + np.vstack([shifts, -shifts])).reshape(2, -1)
             with np.errstate(all="ignore"):
                 found = (up - down) / 2 / steps
-                is_wrong = abs(found - slopes) > 0.1 * (abs(found) + abs(slopes)) + 1e-14 * abs(starts.lp[k]) / steps
+                is_wrong = abs(found - slopes) > 0.1 * (abs(found) + abs(slopes)) + 1e-14 * abs(lp[k]) / steps
             if not (axes := axes[is_wrong]).size:
                 return
+        if not finite_rows(lp, gradients).any():
+            return
         raise InputError(
             f"The gradient must be that of {self.user.name}, but in {self.space.free_label(axes[0])} it is far from "
             f"the function's own differences, as at {self.space.describe(position)}. Check its sign and its terms."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from functools import cached_property
 from numbers import Number
 from typing import Any, TypeVar
@@ -17,13 +18,16 @@ from ulam.core.space import Point, Space, describe
 from ulam.engine import Batched, Closure, subroutine
 from ulam.engine.batch import requested_engine
 from ulam.targets.calls import one_number, split_blobs
-from ulam.targets.density import Density, agree
+from ulam.targets.density import Density, Witness, agree
 from ulam.targets.function import UserFunction
 from ulam.targets.tracing import Trace, trace_at_point
 from ulam.targets.tracing.record import escape
 from ulam.targets.tracing.traced import is_traced
 
 Item = TypeVar("Item")
+
+MISMATCH_ADVICE = ". Either it loses precision there, or it is no plain formula: wrap it in ulam.opaque."
+_PROBES = 6
 
 
 def trace_density(user: UserFunction) -> Trace:
@@ -130,7 +134,7 @@ class Compiled(Density):
         own = self.fingerprint()
         return own.shape == fingerprint.shape and np.allclose(own, fingerprint, rtol=1e-11, atol=0, equal_nan=True)
 
-    def call_user(self, point: Point) -> float:
+    def answer(self, point: Point) -> Witness:
         self.evaluations += 1
         try:
             result = self.user(point)
@@ -138,50 +142,76 @@ class Compiled(Density):
             if not self._trace.written_in_jax:
                 raise
             result = self.user(point, jnp.array)  # It needs JAX's arrays, for `x.at[...]`, say.
-        return float(one_number(self.user.name, split_blobs(result)[0]))
+        value, blobs = split_blobs(result)
+        return Witness(point, float(one_number(self.user.name, value)), blobs)
 
     @cached_property
-    def _reference(self) -> Callable[[Point], float]:
+    def _reference(self) -> Callable[[Point], Witness]:
         """What the compiled density is checked against.
 
         That is the user's function, unless it has JAX loops, which JAX would compile again at every call. Then, once
         the function itself has accepted these indices, XLA's version of it serves.
         """
         if not (self._trace.written_in_jax and self._closure.has_control_flow):
-            return self.call_user
+            return self.answer
         integers = hash(tuple(array.tobytes() for array in self.data if array.dtype.kind in "iu"))
 
-        def on_xla(point: Point) -> float:
+        def on_xla(point: Point) -> Witness:
             if self.model.integers_seen != integers:
-                value = self.call_user(point)
+                answer = self.answer(point)
                 self.model.integers_seen = integers
-                return value
+                return answer
             with jax.enable_x64(True):
-                return float(self.model.on_xla(self.data, *point.values())[0])
+                return Witness(point, float(self.model.on_xla(self.data, *point.values())[0]))
 
         return on_xla
 
-    def disagreement(self, points: list[Point], values: np.ndarray) -> Problem | None:
-        for point, value in zip(points, values):
-            if not agree(own := self._reference(point), value):
-                where = f"{own:.12g} at {describe(point)}"
-                return Problem(
-                    "mismatch",
-                    f"{self.user.name} returns {where}, but compiled it gave {value:.12g}. Either it loses precision "
-                    "there, or it is no plain formula: wrap it in ulam.opaque.",
-                )
-        return None
+    def _difference(self, compiled: Witness) -> str:
+        own, name, where = self._reference(compiled.point), self.user.name, describe(compiled.point)
+        if not agree(own.value, compiled.value):
+            return f"{name} returns {own.value:.12g} at {where}, but compiled it gave {compiled.value:.12g}"
+        return (
+            f"{name} returns another {blob} at {where} than compiled it gave"
+            if (blob := own.differing_blob(compiled))
+            else ""
+        )
+
+    def disagreement(self, witnesses: list[Witness]) -> Problem | None:
+        difference = next(filter(None, map(self._difference, witnesses)), None)
+        return Problem("mismatch", difference + MISMATCH_ADVICE) if difference else None
+
+    def beyond(self, draws: Point, highest: float) -> list[Witness]:
+        """A formula that is wrongly zero somewhere, as where the function catches an exception, repels the chains."""
+        free = self.space.unconstrain(draws)
+        free = free[np.isfinite(free).all(axis=1)]
+        if not len(free):
+            return []
+        probes = np.vstack([free + stretch * (free - free.mean(axis=0)) for stretch in (-2.5, 2)])
+        points, log_jacobian = self.space.constrain(probes)
+        with np.errstate(all="ignore"):
+            values = self.values(probes) - log_jacobian
+        inside = np.broadcast_to(self.space.holds(points), values.shape)
+        zeros, others = np.flatnonzero(inside & ~(values > -np.inf)), np.flatnonzero(inside & (values > -np.inf))
+        found = []
+        for k in [*zeros[:: len(zeros) // _PROBES + 1], *others[np.argsort(values[others])][:: len(others) // 2 + 1]]:
+            witness = Witness({name: array[k] for name, array in points.items()}, float(values[k]))
+            with suppress(Exception):  # The function need not work where the density is zero.
+                own = self._reference(witness.point).value
+                # Where both are negligible, rounding may well part them.
+                if np.fmax(own, witness.value) > highest - 30 - self.space.size and not agree(own, witness.value):
+                    found.append(witness)
+        return found
 
     def first_mismatch(self, free: np.ndarray, values: np.ndarray) -> str:
-        """Why the compiled density cannot stand for the function, judged at the starts, or "" if it can."""
+        """Why the compiled density cannot stand for the function, judged at a few points, or "" if it can."""
         points, log_jacobians = zip(*map(self.space.constrain, free[:4]))
-        first, second = self._reference(points[0]), self._reference(points[0])
+        first, second = self._reference(points[0]).value, self._reference(points[0]).value
         if abs(first - second) > 1e-12 * abs(first):
             return f"{self.user.name} gave {first!r} and then {second!r} at one point"
         # Far from the mass rounding alone can part the two, so one agreement is enough until there are draws to check.
-        if agree(first, values[0] - log_jacobians[0]):
-            return ""
-        for point, value, log_jacobian in zip(points, values, log_jacobians):
-            if (problem := self.disagreement([point], value[None] - log_jacobian)) is None:
-                return ""
-        return str(problem).partition(". ")[0]
+        blobs = self.blobs(free[None, :4])
+        for k, point in enumerate(points):
+            witness = Witness(point, values[k] - log_jacobians[k], {name: blob[0, k] for name, blob in blobs.items()})
+            if not (difference := self._difference(witness)):
+                break
+        return difference

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -23,6 +23,27 @@ def finite_rows(values: np.ndarray, gradients: np.ndarray) -> np.ndarray:
 def agree(own: float, other: float) -> bool:
     """The allowance is for rounding in ill-conditioned algebra. It is far too small to show in any estimate."""
     return abs(own - other) <= 1e-3 + 1e-9 * abs(own) if own > -np.inf else not other > -np.inf
+
+
+class Witness(NamedTuple):
+    point: Point
+    value: float  # without the Jacobian
+    blobs: dict[str, Any] | None = None  # None if they are not known
+
+    def differing_blob(self, other: Witness) -> str | None:
+        if self.blobs is None or other.blobs is None or not self.value > -np.inf:
+            return None
+        names = self.blobs | other.blobs
+        return next((name for name in names if not _same(self.blobs.get(name), other.blobs.get(name))), None)
+
+
+def _same(first: Any, second: Any) -> bool:
+    a, b = np.asarray(first), np.asarray(second)
+    if a.shape != b.shape or a.dtype.kind not in "biufc" or b.dtype.kind not in "biufc":
+        return a.shape == b.shape and (a.dtype.kind == b.dtype.kind == "O" or np.array_equal(a, b))
+    return np.allclose(
+        a, b, rtol=1e-6, atol=1e-9 * np.nan_to_num(abs(a * 1.0), posinf=0).max(initial=1e-3), equal_nan=True
+    )
 
 
 class Density(ABC):
@@ -55,12 +76,19 @@ class Density(ABC):
         """The function's further results at points `(chain, draw, size)` that were evaluated lately."""
 
     @abstractmethod
+    def answer(self, point: Point) -> Witness:
+        """What the user's own function gives, on real numbers."""
+
     def call_user(self, point: Point) -> float:
-        """The user's own function, on real numbers."""
+        return self.answer(point).value
 
     @abstractmethod
-    def disagreement(self, points: list[Point], values: np.ndarray) -> Problem | None:
-        """Compare values that a run used, without their Jacobians, with what the user's function gives now."""
+    def disagreement(self, witnesses: list[Witness]) -> Problem | None:
+        """Compare what a run used with what the user's function gives now."""
+
+    def beyond(self, draws: Point, highest: float) -> list[Witness]:
+        """What a run would have used at points around these draws that it kept away from, if that could be wrong."""
+        return []
 
     @abstractmethod
     def fingerprint(self) -> np.ndarray:

@@ -43,7 +43,8 @@ def check_workers(workers: Any) -> None:
         whole_number("workers", workers)
     except InputError:
         raise InputError(
-            f"workers must be a number of processes or a concurrent.futures.Executor, but is {workers!r:.60}."
+            f"workers must be a number of processes or a concurrent.futures.Executor, but is {workers!r:.60}. "
+            "In place of a multiprocessing.Pool, pass its size."
         ) from None
 
 

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ulam.mcmc.ensemble import bends, parts, quadratic, warps
+from ulam.mcmc.ensemble import bends, edges, parts, quadratic, warps
 from ulam.mcmc.ensemble.bends import Bend
-from ulam.mcmc.ensemble.moves import Bends, Guide, Parts, Warp
+from ulam.mcmc.ensemble.moves import Bends, Edges, Guide, Parts, Warp
 from ulam.mcmc.ensemble.parts import GAUSSIAN, Part
 
 _MOST_POINTS = 4096
@@ -36,6 +36,7 @@ class _Shape(NamedTuple):
     shears: list[Bend]
     warp: Warp | None = None
     safety: float = _SAFETY
+    walls: Edges | None = None
 
 
 class _Candidate(NamedTuple):
@@ -59,26 +60,30 @@ def evidence(draws: np.ndarray, lp: np.ndarray, points: np.ndarray, values: np.n
 
 
 def fit(seen: Evidence, old: Guide, rng: np.random.Generator, flexible: bool) -> Guide | None:
-    """None if too few draws moved. Only a `flexible` guide is straightened, or has several parts."""
+    """None if too few draws moved. Only a `flexible` guide is warped or bent, or has several parts."""
     size = seen.draws.shape[2]
     if (distinct := int((seen.draws[:, 1:] != seen.draws[:, :-1]).any(axis=2).sum())) < 8:
         return None
-    origin = seen.draws[0, 0] + (seen.draws - seen.draws[0, 0]).mean(axis=(0, 1))
+    flat = seen.draws.reshape(-1, size)
+    low, high = edges.find(flat, old.origin + old.edges.low, old.origin + old.edges.high)
+    # Distances from a wall keep all their digits if it is the origin.
+    nearer = np.where(abs(low) < abs(high), low, high)
+    origin = np.where(np.isfinite(nearer), nearer, flat[0] + (flat - flat[0]).mean(axis=0))
     seen = seen._replace(draws=seen.draws - origin, points=seen.points - origin)
     held_out = (np.arange(len(seen.draws)) + rng.integers(3)) % 3 == 0
-    flexible &= size <= quadratic.LARGEST
-    fitting = _Fitting(held_out, distinct, old.parts.factor[0], rng, flexible)
-    best, raw = fitting.best(seen)
-    train, test = (seen.draws[rows].reshape(-1, size) for rows in (~held_out, held_out))
-    if flexible and distinct > 100 and (chosen := warps.worth_warping(train, test)).any():
-        # It is judged by a warp that has not seen those chains either.
-        warp, final = warps.fit(train, chosen), warps.fit(seen.draws.reshape(-1, size), chosen)
-        draws, log_jacobians = warp(seen.draws)
-        rival, _ = fitting.best(seen._replace(draws=draws, points=seen.points[:0]))
-        if _beats(rival.scores + log_jacobians[held_out].mean(axis=1), best.scores):
-            rival, _ = fitting.best(seen._replace(draws=final(seen.draws)[0], points=seen.points[:0]))
-            return _assembled(origin, rival.shape()._replace(warp=final), raw)
-    return _assembled(origin, best.shape(), raw)
+    fitting = _Fitting(held_out, distinct, old.parts.factor[0], rng, flexible and size <= quadratic.LARGEST)
+    try:
+        raw = fitting.moments(seen.draws.reshape(-1, size))
+        if not np.isfinite(nearer).any():
+            return _assembled(origin, fitting.shape(seen), raw)
+        walls = edges.fit(flat - origin, low - origin, high - origin)
+        with np.errstate(all="ignore"):
+            (draws, _), (points, log_jacobians) = walls.opened(seen.draws), walls.opened(seen.points)
+        inside = np.isfinite(log_jacobians)
+        opened = Evidence(draws, points[inside], (seen.values - log_jacobians)[inside], seen.weights[inside])
+        return _assembled(origin, fitting.shape(opened)._replace(walls=walls, safety=_SAFETY), raw)
+    except np.linalg.LinAlgError:
+        return None
 
 
 def _beats(scores: np.ndarray, simpler: np.ndarray) -> bool:
@@ -93,13 +98,31 @@ class _Fitting(NamedTuple):
     rng: np.random.Generator
     flexible: bool
 
-    def best(self, seen: Evidence) -> tuple[_Candidate, Part]:
-        """The best way to cover these draws, and their plain moments."""
+    def moments(self, x: np.ndarray) -> Part:
+        frame, mean = self._frame(x), x.mean(axis=0)
+        return parts.moments(
+            (x - mean) @ np.linalg.inv(frame).T, np.linalg.solve(frame, self.old_factor), 0.1
+        ).seen_from(mean, frame)
+
+    def shape(self, seen: Evidence) -> _Shape:
+        """The best way to cover these draws, which lie about the origin."""
+        best, size = self._unwarped(seen), seen.draws.shape[2]
+        train, test = (seen.draws[rows].reshape(-1, size) for rows in (~self.held_out, self.held_out))
+        if self.flexible and self.distinct > 100 and (chosen := warps.worth_warping(train, test)).any():
+            # It is judged by a warp that has not seen those chains either.
+            draws, log_jacobians = warps.fit(train, chosen)(seen.draws)
+            seen = seen._replace(points=seen.points[:0])
+            rival = self._unwarped(seen._replace(draws=draws))
+            if _beats(rival.scores + log_jacobians[self.held_out].mean(axis=1), best.scores):
+                warp = warps.fit(seen.draws.reshape(-1, size), chosen)
+                return self._unwarped(seen._replace(draws=warp(seen.draws)[0])).shape()._replace(warp=warp)
+        return best.shape()
+
+    def _unwarped(self, seen: Evidence) -> _Candidate:
         size, held_out = seen.draws.shape[2], self.held_out
         frame = self._frame(seen.draws.reshape(-1, size))
         inverse = np.linalg.inv(frame)
         draws, points, old_shape = seen.draws @ inverse.T, seen.points @ inverse.T, inverse @ self.old_factor
-        raw = parts.moments(draws.reshape(-1, size), old_shape, 0.1).seen_from(np.zeros(size), frame)
         shears = bends.find(draws, held_out) if self.flexible and size > 1 and self.distinct > 6 * size else []
         exact, misfit = None, np.inf
         if len(points):
@@ -128,7 +151,7 @@ class _Fitting(NamedTuple):
             rival = max(map(candidate, family), key=lambda each: each.scores.mean(), default=None)
             best = rival if rival and (not best or _beats(rival.scores, best.scores)) else best
         assert best
-        return best, raw
+        return best
 
     def _frame(self, x: np.ndarray) -> np.ndarray:
         """A root of the covariance, which leans on the old guide's shape while the draws are few."""
@@ -154,15 +177,21 @@ def _widened(part: Part, weight: float) -> Part:
 
 
 def _assembled(origin: np.ndarray, shape: _Shape, raw: Part) -> Guide:
-    size, is_straightened = len(origin), bool(shape.shears or shape.warp)
+    size, is_straightened = len(origin), bool(shape.shears or shape.warp or shape.walls)
     found = [p._replace(weight=p.weight * (1 - shape.safety)) for p in sorted(shape.parts, key=lambda p: -p.weight)]
-    found.append(_widened(parts.merged(shape.parts), shape.safety * (2 / 3 if is_straightened else 1)))
+    wide = _widened(parts.merged(shape.parts), shape.safety * (2 / 3 if is_straightened else 1))
+    if shape.walls:  # The draws are slow to show how far an opened wall reaches.
+        is_opened = np.isfinite(shape.walls.low) | np.isfinite(shape.walls.high)
+        wide = wide._replace(factor=wide.factor * np.where(is_opened, 2.5, 1)[:, None])
+    found.append(wide)
     found += [_widened(raw, shape.safety / 3)] * is_straightened
     rows = [(p.weight, p.mean, p.factor, _inverse(p.factor), p.freedom, p.log_constant()) for p in found]
-    rows += [(0.0, *rows[0][1:5], -np.inf)] * ((parts.MOST + 2 if size <= quadratic.LARGEST else 2) - len(rows))
+    rows += [(0.0, *rows[0][1:5], -np.inf)] * ((parts.MOST + 2 if size <= quadratic.LARGEST else 3) - len(rows))
     shears = shape.shears + [Bend(0 * origin, 0.0, 0 * origin)] * (bends.MOST - len(shape.shears))
     return Guide(
         origin,
+        np.bool(shape.walls is not None),
+        shape.walls or edges.none(size),
         np.bool(shape.warp is not None),
         shape.warp or warps.identity(size),
         Bends._make([*map(np.array, zip(*shears)), np.int64(len(shape.shears))]),

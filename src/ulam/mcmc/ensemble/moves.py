@@ -7,8 +7,9 @@
 | walk | a Gaussian step in the shape of the guide |
 | axis | a Gaussian step in one coordinate |
 
-The guide is a mixture of Student t laws in straightened coordinates: each coordinate is warped, and then curved ridges
-are sheared flat. Its last part is a wide one in the original coordinates, in case that went wrong far out.
+The guide is a mixture of Student t laws in straightened coordinates: walls are opened out, each coordinate is warped,
+and then curved ridges are sheared flat.
+Its last part is a wide one in the original coordinates, in case that went wrong far out.
 """
 
 from __future__ import annotations
@@ -40,6 +41,30 @@ _MOVES = [
 ]
 KINDS, SIZES = (np.array(column) for column in zip(*_MOVES))
 _TURNS = 0.9
+
+
+class Edges(NamedTuple):
+    """Walls, each opened out by the log of the distance from it. Its functions take NumPy's or JAX's arrays."""
+
+    low: Any  # infinite where there is none
+    high: Any
+    centre: Any
+    scale: Any
+
+    def opened(self, x: Any) -> tuple[Any, Any]:
+        """The images of points `(..., size)`, and the log of the Jacobian. Both are NaN beyond a wall."""
+        xp, has_low, has_high = x.__array_namespace__(), self.low > -np.inf, self.high < np.inf
+        above, below = xp.log(xp.where(has_low, x - self.low, 1)), xp.log(xp.where(has_high, self.high - x, 1))
+        y = xp.where(has_low | has_high, above - below, x)
+        constant = xp.log(self.scale * xp.where(has_low & has_high, self.high - self.low, 1))
+        return self.scale * (y - self.centre), (constant - above - below).sum(axis=-1)
+
+    def closed(self, y: Array) -> Array:
+        has_low, has_high, y = self.low > -np.inf, self.high < np.inf, y / self.scale + self.centre
+        from_low = has_low & (~has_high | (y < 0))
+        gap = jnp.exp(jnp.where(from_low, y, -y))
+        gap = jnp.where(has_low & has_high, (self.high - self.low) * gap / (1 + gap), gap)
+        return jnp.where(from_low, self.low + gap, jnp.where(has_high, self.high - gap, y))
 
 
 class Warp(NamedTuple):
@@ -86,6 +111,8 @@ class Parts(NamedTuple):
 
 class Guide(NamedTuple):
     origin: Any
+    has_edges: Any
+    edges: Edges
     is_warped: Any
     warp: Warp
     bends: Bends
@@ -115,8 +142,15 @@ def _sheared(bends: Bends, x: Array, sign: int) -> Array:
     return lax.fori_loop(0, bends.count, shear, x)
 
 
-def _warped(guide: Guide, warp: Warp, x: Array) -> tuple[Array, Array]:
-    return lax.cond(guide.is_warped, lambda: warp(x), lambda: (x, jnp.float64(0)))
+def _straightened(guide: Guide, x: Array) -> tuple[Array, Array]:
+    x, first = lax.cond(guide.has_edges, lambda x: guide.edges.opened(x), lambda x: (x, jnp.float64(0)), x)
+    x, second = lax.cond(guide.is_warped, lambda x: guide.warp(x), lambda x: (x, jnp.float64(0)), x)
+    return _sheared(guide.bends, x, -1), first + second
+
+
+def _unstraightened(guide: Guide, y: Array) -> Array:
+    y = lax.cond(guide.is_warped, lambda y: guide.warp.inverse()(y)[0], lambda y: y, _sheared(guide.bends, y, 1))
+    return lax.cond(guide.has_edges, lambda y: guide.edges.closed(y), lambda y: y, y)
 
 
 class _Place(NamedTuple):
@@ -128,8 +162,7 @@ class _Place(NamedTuple):
 
 
 def _place(guide: Guide, x: Array) -> _Place:
-    parts, (warped, log_jacobian) = guide.parts, _warped(guide, guide.warp, x)
-    straight, last = _sheared(guide.bends, warped, -1), parts.count - 1
+    parts, (straight, log_jacobian), last = guide.parts, _straightened(guide, x), guide.parts.count - 1
 
     def radius(k: Array, radii: Array) -> Array:
         mean, inverse = _row((parts.mean, parts.inverse), k)
@@ -139,6 +172,7 @@ def _place(guide: Guide, x: Array) -> _Place:
     radii = lax.fori_loop(0, parts.count, radius, jnp.zeros(len(parts.weight)))
     logs = parts.log_constant + log_t(radii, parts.freedom, len(x))
     logs += jnp.where(jnp.arange(len(logs)) == last, 0.0, log_jacobian)
+    logs = jnp.where(logs < np.inf, logs, -np.inf)  # Beyond a wall, only the last part has any density.
     heights = jnp.exp(logs - logs.max())
     return _Place(straight, log_jacobian, logs.max() + jnp.log(heights.sum()), heights, radii)
 
@@ -177,7 +211,9 @@ def propose(settings: Settings, key: Array, number: Array, position: Array) -> t
     on_axis = jnp.arange(size) == (random.coarse_uniform(for_part) * size).astype(int)
     local = jnp.where(kind == Kind.WALK, jump / np.sqrt(size), on_axis * step * guide.axis_scale * noise[0])
     y = jnp.where(is_guided, mean + jnp.sqrt(1 - step**2) * (x - mean) + spread * jump, x + 2.38 * local)
-    y = jnp.where(is_straight, _warped(guide, guide.warp.inverse(), _sheared(guide.bends, y, 1))[0], y)
+    y = jnp.where(is_straight, _unstraightened(guide, y), y)
     there = _place(guide, y)
     if_local = jnp.where(is_straight, here.log_jacobian - there.log_jacobian, 0.0)
-    return guide.origin + y, jnp.where(is_guided, here.log_density - there.log_density, if_local), move
+    log_ratio = jnp.where(is_guided, here.log_density - there.log_density, if_local)
+    # Far out, rounding puts a point on a wall, from which there is no way back.
+    return guide.origin + y, jnp.where(is_straight & ~(there.log_jacobian < np.inf), -np.inf, log_ratio), move

@@ -17,6 +17,7 @@ from ulam.targets.starts import Starts
 
 LARGEST = 500  # dimensions
 _REMEDIES = 3
+_THINNEST = 1e-11
 _ORDINARY = 6.0  # A point within so many deviations of the mean in every coordinate is next to the draws.
 
 
@@ -77,9 +78,18 @@ class Guided:
     def learn(self, chains: Chains, window: Chunk) -> Chains:
         chains = chains._replace(rounds=chains.rounds + 1)
         if chains.plan.stage in search.STAGES:
-            return search.learn(chains, window)
+            chains = search.learn(chains, window)
+            self._check_flatness(chains.newton.factor)
+            return chains
         # A compiled density may well take less time than the fit of a finer guide.
         return settling.learn(chains, window, self._walks_only, good_enough=0.12 if self.density.is_compiled else 0.5)
+
+    def _check_flatness(self, factor: np.ndarray) -> None:
+        """A flat direction that lies across the axes is soon too long for floats to keep apart from the others."""
+        directions, lengths, _ = np.linalg.svd(factor / abs(factor).max(axis=1, keepdims=True))
+        if lengths[-1] < _THINNEST * lengths[0]:
+            names = [self.density.space.free_label(int(k)) for k in np.argsort(-abs(directions[:, -1]))[:2]]
+            verdict.refuse(self.density, f"a combination of {' and '.join(sorted(names))}")
 
     def remedy(self, chains: Chains, needed: float) -> Chains | None:
         """Tune again if the run has met something that the guide lacks, or is long enough to repay a finer one."""
@@ -99,7 +109,7 @@ class Guided:
         if self._walks_only:
             return "Metropolis with a tuned random walk"
         guide = chains.settings.guide
-        traits = {"warped": guide.is_warped, "bent": guide.bends.count}
+        traits = {"warped": guide.is_warped or guide.has_edges, "bent": guide.bends.count}
         traits["mixture"] = guide.parts.count > 2 + any(traits.values())
         return f"Ensemble with a {', '.join(name for name, holds in traits.items() if holds) or 'plain'} guide"
 

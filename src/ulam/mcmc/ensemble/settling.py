@@ -74,6 +74,10 @@ def learn(chains: Chains, window: Chunk, walks_only: bool, good_enough: float) -
     worth = 0.3 if memory.reach > 1.1 * chains.memory.reach or guide.bends.count != old.bends.count else 0.1
     spent = (plan.end - chains.settling_since) * len(draws)
     is_enough = efficiency > good_enough or spent * efficiency > worth * chains.wanted
+    # Behind a wall that has only now been opened out lies mass that the chains have yet to see.
+    is_enough &= all(
+        np.isfinite(new).sum() <= np.isfinite(was).sum() for new, was in zip(guide.edges[:2], old.edges[:2])
+    )
     is_last = plan.end == plan.limit or (plan.limit < 0 and (is_enough or chains.rounds >= _MOST_WINDOWS))
     settings = Settings(guide, _shares(memory.travel, walks_only, is_last))
     chains = chains._replace(memory=memory, settings=settings, efficiency=efficiency)

@@ -47,7 +47,10 @@ def trace(function: Callable[..., Any], inputs: Sequence[Any], call: Call) -> Tr
     if is_jax := StandIns.refer_to_jax(function):
         modes.insert(0, modes.pop())
     for mode in modes:
-        attempt, tracer = Record(results=None if mode is Mode.BARE else {}), sys.gettrace()
+        attempt, tracer = (
+            Record(is_last_chance=mode is Mode.EAGER, results=None if mode is Mode.BARE else {}),
+            sys.gettrace(),
+        )
         token = record.set(attempt)
         try:
             return _trace(function, inputs, call, mode)

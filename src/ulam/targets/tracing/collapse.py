@@ -63,6 +63,10 @@ def follow(
     return result, form if form and form.columns <= _MOST_COLUMNS and form.steps <= _MOST_STEPS else None
 
 
+def of_data(array: np.ndarray) -> Form | None:
+    return _as_form(len(array), array) if array.ndim == 1 and len(array) >= _FEWEST_ROWS else None
+
+
 def _is_data(x: Any) -> bool:
     return isinstance(x, np.ndarray | np.number | int | float)
 

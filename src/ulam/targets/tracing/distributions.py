@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ulam.targets.tracing import randomness
 from ulam.targets.tracing.record import escape
 from ulam.targets.tracing.traced import forward, is_traced, unwrap, wrap
 
@@ -191,6 +192,8 @@ class Distribution:
 
     def __getattr__(self, name: str) -> Any:
         original = getattr(self._law, name)
+        if name == "rvs":
+            return randomness.refuse
         if not callable(original):
             return original
 

@@ -8,20 +8,18 @@ from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
 from ulam.targets.tracing.record import escape
 from ulam.targets.tracing.selection import Selection
-from ulam.targets.tracing.traced import Traced, forward, is_traced, unwrap, wrap
+from ulam.targets.tracing.traced import Traced, forward, is_traced, unwrap, wrap, writable
 
 _MAKERS = {"zeros", "ones", "empty", "full", "zeros_like", "ones_like", "empty_like", "full_like"}
 _MAKERS |= {"eye", "identity", "diag", "copy"}
 
 
 def _writable(array: Any) -> Any:
-    """A new array of floats as one that parameters can be written into."""
-    return Traced(jnp.asarray(unwrap(array))) if isinstance(array, np.ndarray) and array.dtype == float else array
+    return writable(array) if isinstance(array, np.ndarray) and array.dtype == float else array
 
 
 class Function:
@@ -70,7 +68,7 @@ class Data(np.ndarray):
         return np.dot(self, other)
 
     def __getitem__(self, index: Any) -> Any:
-        return Traced(jnp.asarray(unwrap(self)))[index] if is_traced(index) else super().__getitem__(index)
+        return writable(self)[index] if is_traced(index) else super().__getitem__(index)
 
 
 class EagerData(Data):

@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from ulam.core.errors import InputError
 from ulam.core.origins import is_installed
 
 _PATHS = str(Path(__file__).with_name("paths.py"))
@@ -39,6 +40,7 @@ class Walk:
 class Record:
     failures: list[str] = field(default_factory=list)
     snapshots: dict[Hashable, np.ndarray] = field(default_factory=dict)
+    is_last_chance: bool = False  # for wrapped tracers
     results: dict[Hashable, Any] | None = None  # of operations, which paths share
     walk: Walk = field(default_factory=lambda: Walk([]))
     walks: int = 0
@@ -80,6 +82,15 @@ class Record:
 
 
 record: ContextVar[Record] = ContextVar("record")
+
+
+def current() -> Record:
+    if (attempt := record.get(None)) is None:
+        raise InputError(
+            "The function reads a symbolic value that it stored while it was being traced, in an object that could not "
+            "be copied. Make that object afresh, and wrap the function in ulam.opaque."
+        )
+    return attempt
 
 
 def escape(what: str) -> NoReturn:

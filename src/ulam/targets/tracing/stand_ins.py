@@ -7,9 +7,11 @@ function stores in its lists, dicts and objects goes into their copies.
 
 from __future__ import annotations
 
+import copy as copying
 import dis
 import sys
 from abc import ABC, ABCMeta
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from enum import Enum, auto
 from functools import lru_cache, partial
@@ -20,7 +22,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ulam.core.origins import is_installed
-from ulam.targets.tracing import libraries, paths
+from ulam.targets.tracing import libraries, paths, randomness
 from ulam.targets.tracing.distributions import Distribution
 from ulam.targets.tracing.forwarding import library_of
 from ulam.targets.tracing.record import record
@@ -28,7 +30,8 @@ from ulam.targets.tracing.traced import Traced
 
 _FORWARDED = {"numpy", "scipy", "math"}
 _JAX = {"jax", "jaxlib"}
-_LEFT_ALONE = {"ulam", "pandas", "xarray", *sys.stdlib_module_names} - _FORWARDED
+_LEFT_ALONE = {"ulam", "pandas", "xarray", *sys.stdlib_module_names} - _FORWARDED - {"random"}
+_CONTAINERS = (list, tuple, dict, set, deque, defaultdict, OrderedDict, Counter)
 _MOST_ITEMS = 256  # A longer list or dict holds plain data.
 _STORES = {"STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "STORE_GLOBAL", "STORE_DEREF", "YIELD_VALUE"}
 _MUTATORS = {"append", "extend", "insert", "pop", "update", "add", "setdefault", "fill"}
@@ -78,7 +81,9 @@ class StandIns:
             return (
                 value.view(libraries.EagerData if is_eager else libraries.Data) if is_eager or self._met_dot else value
             )
-        if kind in (list, tuple, dict):
+        if found := randomness.stand_in(value):
+            return found
+        if kind in _CONTAINERS or (isinstance(value, list | dict) and _is_users(kind)):
             return self._container(value)
         if kind is partial:
             return partial(self(value.func), *self(value.args), **self(value.keywords))
@@ -87,7 +92,7 @@ class StandIns:
             is_library = isinstance(owner, Distribution)
             return getattr(owner, value.__name__) if is_library else MethodType(self(value.__func__), owner)
         if isinstance(value, type):
-            return libraries.NUMBER_TYPES.get(value) or (self._subclass(value) if _is_plain_class(value) else value)
+            return libraries.NUMBER_TYPES.get(value) or (self._class(value) if _is_plain_class(value) else value)
         if kind is SimpleNamespace or _is_plain_class(kind):
             copy = self._keep(value, SimpleNamespace() if kind is SimpleNamespace else object.__new__(self(kind)))
             vars(copy).update({name: self(item) for name, item in vars(value).items()})
@@ -107,30 +112,32 @@ class StandIns:
             return _Module(value, self)
         if is_jax:
             return libraries.JaxFunction(value)
-        if package in _FORWARDED or isinstance(value, np.ufunc):
+        if package in (*_FORWARDED, "random") or isinstance(value, np.ufunc):
             return libraries.Function(value, self.wraps, self.mode is Mode.EAGER) if library_of(value) else value
         return self._function(value) if isinstance(value, FunctionType) else value
 
     def _container(self, value: Any) -> Any:
-        if len(value) > _MOST_ITEMS:
-            return value[:] if isinstance(value, list | tuple) else value.copy()
+        if len(value) > _MOST_ITEMS or isinstance(value, set):
+            return copying.copy(value)
         if isinstance(value, tuple):
             return tuple(map(self, value))
-        copy = self._keep(value, value.copy())
-        for key in range(len(value)) if isinstance(value, list) else value:
+        copy = self._keep(value, copying.copy(value))
+        for key in value if isinstance(value, dict) else range(len(value)):
             copy[key] = self(value[key])
         return copy
 
-    def _subclass(self, kind: type) -> type:
-        copy = self._keep(kind, type(kind)(kind.__name__, (kind,), {"__module__": kind.__module__}))
-        members = {name: item for base in reversed(kind.__mro__[:-1]) for name, item in vars(base).items()}
-        for name, item in members.items():
+    def _class(self, kind: type) -> type:
+        """Its bases are copies too, for `super()` to find."""
+        copy = self._keep(
+            kind, type(kind)(kind.__name__, tuple(map(self, kind.__bases__)), {"__module__": kind.__module__})
+        )
+        for name, item in vars(kind).items():
             if isinstance(item, staticmethod | classmethod):
                 setattr(copy, name, type(item)(self(item.__func__)))
             elif isinstance(item, property):
                 setattr(copy, name, property(self(item.fget), self(item.fset), item.fdel))
-            elif isinstance(item, FunctionType) or not name.startswith(("__", "_abc")):
-                setattr(copy, name, self(item))
+            elif name not in ("__dict__", "__weakref__", "_abc_impl"):
+                setattr(copy, name, item if name.startswith("__") and not callable(item) else self(item))
         return copy
 
     def _function(self, function: FunctionType) -> Any:
@@ -165,17 +172,19 @@ class _Module:
 
 @lru_cache(1024)
 def _is_plain_class(kind: type) -> bool:
-    """Whether it is a class of the user's own that can be subclassed, and its instances copied, with no side effect."""
+    """Whether it is a class of the user's own that can be copied, with its instances, with no side effect."""
     bases = [base for base in kind.__mro__ if base not in (object, ABC)]
     return bool(bases) and type(kind) in (type, ABCMeta) and all(map(_is_plain_base, bases))
 
 
 def _is_plain_base(base: type) -> bool:
-    module = sys.modules.get(base.__module__)
-    if base.__module__.partition(".")[0] in _LEFT_ALONE | _FORWARDED | _JAX:
-        return False
     is_special = vars(base).keys() & {"__del__", "__new__", "__slots__", "__init_subclass__"}
-    return not (is_special or is_installed(getattr(module, "__file__", None) or "") or not base.__dictoffset__)
+    return _is_users(base) and not is_special and bool(base.__dictoffset__)
+
+
+def _is_users(kind: type) -> bool:
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
+    return not (kind.__module__.partition(".")[0] in _LEFT_ALONE | _FORWARDED | _JAX or is_installed(file))
 
 
 class _Facts(NamedTuple):

@@ -12,7 +12,7 @@ import numpy as np
 
 from ulam.targets.tracing import bounds, collapse
 from ulam.targets.tracing.forwarding import as_array, counterpart, library_of
-from ulam.targets.tracing.record import escape, record, snapshot
+from ulam.targets.tracing.record import current, escape, snapshot
 from ulam.targets.tracing.selection import Selection
 from ulam.targets.tracing.shortcuts import shortcut
 
@@ -31,6 +31,13 @@ def is_traced(value: Any) -> bool:
 
 def wrap(value: Any) -> Any:
     return jax.tree.map(lambda x: Traced(x) if isinstance(x, jax.Array) else x, value)
+
+
+def writable(array: np.ndarray) -> Traced:
+    """Real numbers, in an array that parameters can be written into."""
+    result = Traced(jnp.asarray(kept := snapshot(array)))
+    result._form = collapse.of_data(kept)
+    return result
 
 
 def unwrap(value: Any) -> Any:
@@ -61,7 +68,7 @@ def _apply(
     name: str, in_jax: Callable, in_numpy: Callable, args: Sequence[Any], kwargs: dict[str, Any], which: Hashable = None
 ) -> Any:
     """Do the NumPy operation `name`, unless another path has. Keep track of sums of squares, bounds and views."""
-    operands, options, attempt = unwrap(args), unwrap(kwargs), record.get()
+    operands, options, attempt = unwrap(args), unwrap(kwargs), current()
     attempt.operations += 1
     key = None if attempt.results is None else (which or name, _identity(operands), _identity([*options.items()]))
     # On the first walk, sharing by equal floats would only make the program's form depend on its data.
@@ -138,8 +145,11 @@ class Traced:
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **kwargs: Any) -> Any:
         if any(isinstance(x, Selection) for x in inputs):
             return NotImplemented
+        if out and not isinstance(out[0], Traced) and not current().is_last_chance:
+            escape("writes a parameter into an array of real numbers")
         result = forward(ufunc, inputs, kwargs, method)
-        # For `data += parameter` Python binds the name to the result, and the caller's array stays as it was.
+        # For `data += parameter` Python binds the name to the result, and the array stays as it was.
+        # That is wrong if the array has another name, which the checks against the function then show.
         return out[0]._become(result) if out and isinstance(out[0], Traced) else result
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
@@ -213,7 +223,7 @@ class Traced:
         if self._array.size != 1:
             raise ValueError("The truth value of an array with more than one element is ambiguous.")
         condition = self.item()
-        return record.get().decide(condition if self.dtype == bool else condition != 0, self.array)
+        return current().decide(condition if self.dtype == bool else condition != 0, self.array)
 
     def __float__(self) -> float:
         escape("turns a parameter into a Python number")
