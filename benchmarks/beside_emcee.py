@@ -119,7 +119,7 @@ def curves():
         peers = run_emcee(log_density, ulam.sample(log_density, start, rng=0), 100_000)
         print(name, "| emcee ESS/s:", ", ".join(f"{move} {speed:,.0f}" for move, (_, speed) in peers.items()))
         for ess in (2000, 10_000, 100_000):
-            runs = [timed(log_density, start, ess=ess, rng=seed) for seed in range(1, 10)]
+            runs = [timed(log_density, start, ess=ess, rng=seed) for seed in range(1, 22)]
             speed = statistics.median(least_ess(draws["x"]) / seconds for seconds, draws in runs)
             ratios = ", ".join(f"{speed / peer:.0f} × {move}" for move, (_, peer) in peers.items())
             print(f"  ess={ess}: {statistics.median(s for s, _ in runs) * 1e3:.0f} ms, {speed:,.0f} ESS/s: {ratios}")
@@ -131,7 +131,7 @@ def calls():
         ours = [draws.evaluations / least_ess(draws["x"]) for draws in runs]
         peers = run_emcee(log_density, runs[0], 10_000 * runs[0]["x"].shape[2] + 60_000)
         print(
-            f"{name}: ulam {statistics.median(ours):.1f} (worst of 5: {max(ours):.1f});",
+            f"{name}: ulam {statistics.median(ours):.2f} (worst of 5: {max(ours):.2f});",
             ", ".join(f"{move} {cost:.1f}" for move, (cost, _) in peers.items()),
             f"| problems: {sum(bool(draws.problems) for draws in runs)}",
             flush=True,

@@ -18,6 +18,7 @@ from ulam.mcmc.ensemble.moves import Bends, Edges, Guide, Parts, Warp
 from ulam.mcmc.ensemble.parts import GAUSSIAN, Part
 
 _MOST_POINTS = 4096
+_EXACT = 0.1  # a misfit in the log density
 _WIDE_FREEDOM, _WIDE_STRETCH = 3, 1.3
 _LEAST_SAFETY, _SAFETY = 0.04, 0.15  # the weight of the wide parts, beside a perfect fit and any other
 
@@ -27,6 +28,7 @@ class Evidence(NamedTuple):
     points: np.ndarray  # more points, near the draws
     values: np.ndarray  # their log densities
     weights: np.ndarray  # how much each counts
+    is_open: bool = False  # whether next to no proposal met a wall, which values cannot tell of
 
 
 class _Shape(NamedTuple):
@@ -144,6 +146,8 @@ class _Fitting(NamedTuple):
             return _Candidate(logs.reshape(held_out.sum(), -1).mean(axis=1) - log_volume, shape)
 
         best = exact and candidate(lambda _: [exact], min(_SAFETY, _LEAST_SAFETY + misfit))
+        if best and misfit < _EXACT and seen.is_open:
+            return best  # A rival could win only by luck.
         families = [parts.single_recipes(old_shape if exact is None else exact.factor)]
         if self.flexible:
             families.append(parts.mixture_recipes(draws[~held_out].mean(axis=1), self.distinct, self.rng))

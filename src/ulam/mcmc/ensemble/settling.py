@@ -67,7 +67,13 @@ def learn(chains: Chains, window: Chunk, walks_only: bool, good_enough: float) -
 
     flexible = not walks_only and (efficiency < good_enough or old.parts.count > 2)
     both = np.concatenate([chains.memory.draws, draws], axis=1) if is_mixed or chains.rounds > 4 else draws
-    guide = guides.fit(guides.evidence(both, lp, memory.points, memory.values), old, generator_at(chains), flexible)
+    is_open = np.mean(window.stats["_value"] > lp.min() - 1e6) > 0.97
+    guide = guides.fit(
+        guides.evidence(both, lp, memory.points, memory.values)._replace(is_open=bool(is_open)),
+        old,
+        generator_at(chains),
+        flexible,
+    )
     if guide is None:  # Next to nothing was accepted.
         guide = guides.gaussian(chains.position[chains.lp.argmax()], old.parts.factor[0] / 4)
 
