@@ -158,7 +158,7 @@ class Hamiltonian:
 def _tally(old: Trouble, positions: np.ndarray, stats: dict[str, np.ndarray], undefined_at: np.ndarray) -> Trouble:
     diverging = stats["diverging"]
     return Trouble(
-        np.concatenate([old.divergent_at, positions.swapaxes(0, 1)[diverging.T]])[:100],
+        np.concatenate([old.divergent_at, positions.swapaxes(0, 1)[np.nonzero(diverging.T)]])[:100],
         np.concatenate([old.undefined_at, undefined_at])[:1],
         old.transitions + diverging.size,
         old.unfinished + int(stats["reached_max_treedepth"].sum()),
