@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -47,24 +48,25 @@ def same(draws, other):
 
 
 def kills():
-    """Each run is killed once, at a moment drawn from the whole of an unbroken run, and then run again."""
-    unbroken, moments = sample(0), random.Random(0)
+    """Each run is killed once, at a random moment after its first checkpoint, and then run again."""
+    unbroken, moments, seconds = sample(0), random.Random(0), 0.006
     with tempfile.TemporaryDirectory() as folder:
-        began = time.perf_counter()
-        subprocess.run([sys.executable, __file__, "run", f"{folder}/whole.nc"], check=True)
-        length = time.perf_counter() - began
         for k in range(20):
-            path, moment = Path(folder) / f"{k}.nc", moments.uniform(0, length)
-            with subprocess.Popen([sys.executable, __file__, "run", path]) as process:
+            path, moment = Path(folder) / f"{k}.nc", moments.uniform(0, unbroken.evaluations * seconds)
+            with subprocess.Popen([sys.executable, __file__, "run", str(seconds), path]) as process:
+                while not path.exists():
+                    time.sleep(0.01)
                 time.sleep(moment)
                 process.kill()
-            found = str(ulam.load(path)).partition("\n")[0].partition(": ")[2] if path.exists() else "no file"
-            print(f"{moment:4.1f} of {length:.1f} s, {found}: same draws: {same(sample(0, checkpoint=path), unbroken)}")
+            with warnings.catch_warnings(action="ignore", category=ulam.ReliabilityWarning):
+                saved = ulam.load(path).evaluations
+            resumed = sample(0, checkpoint=path)
+            print(f"killed after {moment:4.1f} s with {saved:5,} calls saved; same draws: {same(resumed, unbroken)}")
 
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["run"]:
-        sample(0.002, checkpoint=sys.argv[2])
+        sample(float(sys.argv[2]), checkpoint=sys.argv[3])
     else:
         for part in sys.argv[1:] or ("workers", "kills"):
             {"workers": workers, "kills": kills}[part]()

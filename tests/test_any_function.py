@@ -162,6 +162,12 @@ def test_walls_and_steps_that_a_gradient_cannot_see(log_density, g, truth, asser
     assert_right(draws.expect(g), truth, 0.03)
 
 
+def test_a_step_among_many_smooth_parameters(assert_right):
+    draws = ulam.sample(lambda x: -np.floor(abs(x[0])) - x[1:] @ x[1:] / 2, ulam.real(70), ess=500, rng=1)
+    assert "has steps among its mass" in str(draws)
+    assert_right(draws.expect(lambda x: abs(x[0])), 0.5 + 1 / (math.e - 1), 0.06)
+
+
 def test_a_start_on_a_closed_bound_and_walkers_outside_it(assert_right):
     def log_density(x):
         return -x.sum() if (x >= 0).all() else -np.inf

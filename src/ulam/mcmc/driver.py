@@ -77,15 +77,17 @@ class Driver:
         try:
             with interrupts.noted():
                 try:
-                    self._fixed(goal.draws) if goal.draws else self._until(goal)
+                    if goal.draws:
+                        self._tune()
+                        self._keep(goal.draws, goal.draws)
+                    else:
+                        self._until(goal)
                     return self._problems(goal)
                 except _OutOfTime:
                     problems = self._problems(goal)
-                    is_done = self.run.made // self.thin == goal.draws or not (goal.draws or problems)
-                    cause = (
-                        () if is_done else (self._cut_short("time", "The run reached max_seconds", "Allow more time"),)
-                    )
-                    return *cause, *problems
+                    if self.run.made // self.thin == goal.draws or not (goal.draws or problems):
+                        return problems
+                    return self._cut_short("time", "The run reached max_seconds", "Allow more time"), *problems
         except KeyboardInterrupt:
             if self.run.latest is None:
                 raise
@@ -162,10 +164,6 @@ class Driver:
             return self.run.reach
         verdict.check_normalisable(self.sampler.density, positions[reaches.argmax()])
         return float(reaches.max())
-
-    def _fixed(self, draws: int) -> None:
-        self._tune()
-        self._keep(draws, draws)
 
     def _until(self, goal: Goal) -> None:
         ess, chains, numbers = goal.ess, len(self.run.state.position), len(self.sampler.density.space.labels)

@@ -22,6 +22,7 @@ from ulam.targets.starts import Starts
 _TOLERANCE = 4.0  # A step that changes the energy by more than this would hardly ever be accepted, so it is halved.
 _HALVINGS = 10
 _REMEDIES = 2  # of each kind
+_MOST_BESIDE_WALLS = 64  # dimensions
 _STINTS = 2 ** np.arange(7)
 
 
@@ -109,8 +110,10 @@ class Hamiltonian:
         if self._may_give_up and (
             stage == "settle" or (stage == "climb" and chains.plan.start >= 4 * window.positions.shape[1])
         ):
+            # In many dimensions, cutting trajectories short at walls still costs less than doing without a gradient.
+            minds_walls = stage == "settle" and self.density.space.size <= _MOST_BESIDE_WALLS
             reach = chains.metric.spread(generator_at(chains).normal(size=chains.position.shape))
-            if obstacle := scouting.unseen_by_gradient(self.density, chains.position, reach, walls=stage == "settle"):
+            if obstacle := scouting.unseen_by_gradient(self.density, chains.position, reach, walls=minds_walls):
                 raise Unsuitable(f"the density has {obstacle} among its mass, which a gradient cannot see")
         return chains
 

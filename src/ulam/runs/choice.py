@@ -11,8 +11,7 @@ import numpy as np
 
 from ulam.core.domains import Simplex
 from ulam.core.errors import InputError
-from ulam.mcmc.ensemble import quadratic
-from ulam.mcmc.ensemble.sampler import Guided
+from ulam.mcmc.ensemble.sampler import LARGEST, Guided
 from ulam.mcmc.hamiltonian import Hamiltonian
 from ulam.mcmc.hastings import Hastings
 from ulam.mcmc.methods import NUTS, Ensemble, Method, Metropolis, MetropolisHastings
@@ -76,8 +75,7 @@ class Choice:
 
     def sampler(self, density: Density, method: Method, ess: float, keys: np.ndarray, position: np.ndarray) -> Sampler:
         if isinstance(method, NUTS):
-            # In many dimensions a gradient that misses something is still better than none.
-            return Hamiltonian(density, method, may_give_up=not self.asked and density.space.size <= quadratic.LARGEST)
+            return Hamiltonian(density, method, may_give_up=not self.asked and density.space.size <= LARGEST)
         if isinstance(method, MetropolisHastings):
             proposal = Proposal(method.propose, method.log_q, density.space)
         elif isinstance(method, Metropolis) and method.scale is not None:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ulam.core.errors import InputError, Problem
+from ulam.core.space import Space
 from ulam.mcmc.driver import Driver, Goal, Report, Run
 from ulam.mcmc.ensemble.sampler import LARGEST
 from ulam.mcmc.hastings import Hastings
@@ -64,7 +65,8 @@ class Call:
         """From the start, or on from an `earlier` result."""
         route = Route("it is marked as opaque" * self.job.is_opaque)
         if earlier:
-            route, self.job = Route(*earlier.setup["route"]), self._as_it_began(earlier)
+            why_python, why_not_nuts = earlier.setup["route"]
+            route, self.job = Route(why_python or route.why_python, why_not_nuts), self._as_it_began(earlier)
         self._choice = Choice(self.job.caller, self.job.method, self.job.init)
         self._starts = self.job.caller.user.space.plain().given_starts(self.job.init)
         while True:
@@ -75,31 +77,38 @@ class Call:
 
     @property
     def _earlier_name(self) -> str:
-        return (
-            f"the checkpoint {self.job.checkpoint.path}" if self.job.checkpoint and self.may_start_over else "the run"
+        checkpoint = self.job.checkpoint
+        return f"the checkpoint {checkpoint.path}" if checkpoint and self.may_start_over else "the run"
+
+    def _changed(self) -> InputError:
+        return InputError(
+            f"The density or its data has changed since {self._earlier_name} was made, so it cannot be carried on. "
+            f"{'Name another file' if self.may_start_over else 'Call sample again'} to start afresh."
         )
 
     def _as_it_began(self, earlier: Result) -> Job:
         """This job with the seed and the starts of the earlier one, if the two are otherwise the same."""
-        job, space, keys, starts = (
-            self.job,
-            self.job.caller.user.space,
-            earlier.state["run.state.keys"],
-            earlier.state["init"],
-        )
+        job, space = self.job, self.job.caller.user.space
+        keys, starts = earlier.state["run.state.keys"], earlier.state["init"]
         check_setup(earlier.setup, job.setup() | {"space": _digest(space)}, self._earlier_name)
         check_setup({"rng": keys.tolist()}, {"rng": job.keys.tolist()} if job.is_seeded else {}, self._earlier_name)
         init = {name: starts[:, rows].reshape(-1, *space.domains[name].shape) for name, rows in space.rows.items()}
         return replace(job, keys=keys, init={name: x for name, x in init.items() if not np.isnan(x).any()})
 
     def _follow(self, route: Route, earlier: Result | None) -> Result:
-        density, method = self._choice.density(route)
+        try:
+            density, method = self._choice.density(route)
+        except Detour:
+            if earlier:  # It needed none before, and starting over would overwrite it.
+                raise self._changed() from None
+            raise
         density.evaluations = self._evaluations
         with density.on(self.job.workers) if isinstance(density, BlackBox) else nullcontext():
             try:
-                sampler, run = (
-                    self._resume(density, method, earlier) if earlier else self._begin(density, method, route)
-                )
+                if earlier:
+                    sampler, run = self._resume(density, method, earlier)
+                else:
+                    sampler, run = self._begin(density, method, route)
                 return self._drive(Driver(sampler, run, self.job.thin, self.report, self.deadline), method, route)
             except Unsuitable as cause:
                 raise Detour(route._replace(why_not_nuts=str(cause))) from None
@@ -108,9 +117,8 @@ class Call:
 
     def _begin(self, density: Density, method: Method, route: Route) -> tuple[Sampler, Run]:
         job, given = self.job, density.space.given_starts(self.job.init)
-        starts = find_starts(
-            density, given, len(job.keys), np.random.default_rng(job.keys[0]), isinstance(method, NUTS)
-        )
+        rng = np.random.default_rng(job.keys[0])
+        starts = find_starts(density, given, len(job.keys), rng, with_gradient=isinstance(method, NUTS))
         if isinstance(density, Compiled):
             _check(density, starts.position, starts.lp, route)
         if not starts.usable.any():
@@ -125,12 +133,8 @@ class Call:
 
     def _resume(self, density: Density, method: Method, earlier: Result) -> tuple[Sampler, Run]:
         job, saved, name = self.job, earlier.state, self._earlier_name
-        changed = InputError(
-            f"The density or its data has changed since {name} was made, so it cannot be carried on. "
-            f"{'Name another file' if self.may_start_over else 'Call sample again'} to start afresh."
-        )
         if earlier.setup["coordinates"] != [_digest(density.space), density.is_compiled]:
-            raise changed
+            raise self._changed()
         position = saved["run.state.position"]
         sampler = self._choice.sampler(density, method, self.goal.ess, job.keys, position)
         blank = sampler.blank(Starts(position, np.zeros(len(position)), position, position), job.keys, job.warmup)
@@ -139,7 +143,7 @@ class Call:
         except KeyError:
             raise InputError(f"This version of ulam cannot carry on {name}. ulam.load still opens it.") from None
         if not is_unchanged(density, run, saved["fingerprint"]):
-            raise changed
+            raise self._changed()
         if isinstance(sampler, Hastings) and not sampler.made(run.state):
             raise InputError(f"The method's propose or log_q has changed since {name} was made. Start afresh.")
         if self.goal.draws and run.made // job.thin > self.goal.draws:
@@ -199,5 +203,5 @@ def _check(density: Compiled, free: np.ndarray, lp: np.ndarray, route: Route) ->
         raise Detour(route._replace(why_python=cause)) from None
 
 
-def _digest(space: Any) -> str:
+def _digest(space: Space) -> str:
     return hashlib.sha256(repr((list(space.domains), space.key)).encode()).hexdigest()

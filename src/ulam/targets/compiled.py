@@ -182,6 +182,8 @@ class Compiled(Density):
 
     def beyond(self, draws: Point, highest: float) -> list[Witness]:
         """A formula that is wrongly zero somewhere, as where the function catches an exception, repels the chains."""
+        if not self.may_jump:  # Then a wrong formula is wrong at the draws too, or shows as NaN beside them.
+            return []
         free = self.space.unconstrain(draws)
         free = free[np.isfinite(free).all(axis=1)]
         if not len(free):

@@ -82,5 +82,5 @@ def refuse(density: Density, starts: Starts, searched: bool) -> NoReturn:
             raise InputError(f"{name} is NaN at {where}: {place}. Remove or fill in the missing values.")
     raise InputError(
         f"{name} must be finite somewhere, but is {value} at {where}. Pass init= with a point where the density is "
-        "positive, and put any bounds in the space, as in ulam.interval(0, 1)."
+        "positive, put any bounds in the space, as in ulam.interval(0, 1), and look for NaN in the data."
     )

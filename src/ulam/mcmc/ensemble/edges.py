@@ -21,14 +21,15 @@ def none(size: int) -> Edges:
     return Edges(np.full(size, -np.inf), np.full(size, np.inf), np.zeros(size), np.ones(size))
 
 
-def find(x: np.ndarray, old_low: np.ndarray, old_high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def find(x: np.ndarray, old_low: np.ndarray, old_high: np.ndarray, is_open: bool) -> tuple[np.ndarray, np.ndarray]:
     """The low and the high wall of each column, which are infinite where nothing piles up.
 
-    An old wall stands until a point is beyond it: draws that are not yet deep in the sliver may not show it again.
+    No new one is looked for if the chains are in the open, since those that have not mixed also lie in piles. An old
+    wall stands until a point is beyond it: draws that are not yet deep in the sliver may not show it again.
     """
 
     def walls(x: np.ndarray, old: np.ndarray) -> np.ndarray:
-        new = np.array([_wall(column) for column in x.T])
+        new = np.array([-np.inf if is_open else _wall(column) for column in x.T])
         return np.where(np.isinf(new) & (old < x.min(axis=0)), old, new)
 
     return walls(x, old_low), -walls(-x, -old_high)

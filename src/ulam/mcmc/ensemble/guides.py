@@ -67,7 +67,7 @@ def fit(seen: Evidence, old: Guide, rng: np.random.Generator, flexible: bool) ->
     if (distinct := int((seen.draws[:, 1:] != seen.draws[:, :-1]).any(axis=2).sum())) < 8:
         return None
     flat = seen.draws.reshape(-1, size)
-    low, high = edges.find(flat, old.origin + old.edges.low, old.origin + old.edges.high)
+    low, high = edges.find(flat, old.origin + old.edges.low, old.origin + old.edges.high, seen.is_open)
     # Distances from a wall keep all their digits if it is the origin.
     nearer = np.where(abs(low) < abs(high), low, high)
     origin = np.where(np.isfinite(nearer), nearer, flat[0] + (flat - flat[0]).mean(axis=0))
