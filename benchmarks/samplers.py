@@ -68,12 +68,12 @@ def with_numpyro(job):
     from numpyro.infer.hmc import hmc
 
     from ulam.core.space import Space
+    from ulam.targets.compiled import trace_density
     from ulam.targets.function import UserFunction
-    from ulam.targets.tracing import trace
 
     jax.config.update("jax_enable_x64", True)
     space = Space(job.space)
-    closure = trace(UserFunction("log_density", job.log_density, space), lambda result: result).closure
+    closure = trace_density(UserFunction("log_density", job.log_density, space)).closure
 
     def potential(free):
         point, log_jacobian = space.constrain(free)
