@@ -3,18 +3,20 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ulam.core.domains import circle, interval, ordered, positive, real, simplex
+from ulam.core.domains import circle, integers, interval, ordered, positive, real, simplex
 from ulam.core.errors import InputError, Problem, ReliabilityWarning, WorkerError
 from ulam.core.estimate import Estimate
 from ulam.mcmc.methods import NUTS, Ensemble, Metropolis, MetropolisHastings
 from ulam.targets.calls import opaque
 
 if TYPE_CHECKING:
+    from ulam.distribution import Distribution
     from ulam.draws import Draws, load
     from ulam.sampling import sample
 
 __all__ = [
     "NUTS",
+    "Distribution",
     "Draws",
     "Ensemble",
     "Estimate",
@@ -25,6 +27,7 @@ __all__ = [
     "ReliabilityWarning",
     "WorkerError",
     "circle",
+    "integers",
     "interval",
     "load",
     "opaque",
@@ -36,7 +39,7 @@ __all__ = [
 ]
 
 # These need JAX, which takes a second to import.
-_ON_FIRST_USE = {"Draws": "ulam.draws", "load": "ulam.draws", "sample": "ulam.sampling"}
+_ON_FIRST_USE = {"Distribution": "ulam.distribution", "Draws": "ulam.draws", "load": "ulam.draws", "sample": "ulam.sampling"}
 
 
 def __getattr__(name: str) -> Any:

@@ -26,7 +26,7 @@ from ulam.stats.averages import average
 from ulam.stats.circular import circular_mean_error, wrapped
 from ulam.stats.diagnostics import mean_error
 from ulam.targets.function import UserFunction
-from ulam.targets.statistic import at_each
+from ulam.targets.pointwise import at_each
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -18,9 +18,10 @@ from ulam.core.inputs import real_array, whole_number
 
 
 class Domain(ABC):
-    """Made by `real`, `positive`, `interval`, `simplex`, `ordered` and `circle`."""
+    """Made by `real`, `positive`, `interval`, `simplex`, `ordered`, `circle` and `integers`."""
 
     is_angle = False
+    dtype: np.dtype = np.dtype(float)
 
     def __init__(self, shape: tuple[int, ...], size: int, text: str) -> None:
         self.shape = shape
@@ -34,6 +35,11 @@ class Domain(ABC):
     def key(self) -> Hashable:
         """Equal for equal domains."""
         return type(self).__name__, self.shape
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The ends of a domain of one number."""
+        return (-math.pi, math.pi) if self.is_angle else (-math.inf, math.inf)
 
     @abstractmethod
     def constrain(self, free: Any) -> tuple[Any, Any]:
@@ -79,6 +85,10 @@ class Interval(Domain):
     @property
     def key(self) -> Hashable:
         return super().key, self._low.tobytes(), self._high.tobytes()
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        return float(self._low[0]), float(self._high[0])
 
     def constrain(self, free: Any) -> tuple[Any, Any]:
         if self._is_unbounded:
@@ -191,6 +201,34 @@ class Circle(Domain):
             return np.concatenate([np.cos(self._flat(values)), np.sin(self._flat(values))], axis=-1)
 
 
+class Integers(Domain):
+    """A value is its own coordinate."""
+
+    dtype = np.dtype(np.int64)
+
+    def __init__(self, count: int, shape: tuple[int, ...], text: str) -> None:
+        super().__init__(shape, math.prod(shape), text)
+        self.count = count
+
+    @property
+    def key(self) -> Hashable:
+        return super().key, self.count
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        return 0, self.count - 1
+
+    def constrain(self, free: Any) -> tuple[Any, Any]:
+        return self._shaped(free.astype(self.dtype)), 0.0
+
+    def unconstrain(self, values: np.ndarray) -> np.ndarray:
+        x = self._flat(values)
+        return np.where((x >= 0) & (x < self.count) & (x == np.floor(x)), x, np.nan)
+
+    def holds(self, values: Any) -> Any:
+        return self._all((values >= 0) & (values < self.count))
+
+
 class Plain(Domain):
     """Another domain with no map: its values are its coordinates, as a proposal of the user's needs."""
 
@@ -201,6 +239,10 @@ class Plain(Domain):
     @property
     def key(self) -> Hashable:
         return super().key, self._domain.key
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        return self._domain.limits
 
     def constrain(self, free: Any) -> tuple[Any, Any]:
         if self.is_angle:
@@ -255,6 +297,12 @@ def ordered(k: int) -> Domain:
 def circle(*shape: int) -> Domain:
     """Angles in [−π, π), where the two ends meet."""
     return Circle(_shape(shape), 2 * math.prod(_shape(shape)), _spelled("circle", *shape))
+
+
+def integers(k: int, *shape: int) -> Domain:
+    """The whole numbers from 0 to `k - 1`."""
+    k = whole_number("The number of values of integers", k)
+    return Integers(k, _shape(shape), _spelled("integers", k, *shape))
 
 
 def _interval(low: ArrayLike, high: ArrayLike, lengths: tuple[Any, ...], text: str) -> Domain:

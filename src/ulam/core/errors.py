@@ -31,6 +31,14 @@ class Problem(NamedTuple):
         return self.message
 
 
+def undefined_problem(what: str, where: str) -> Problem:
+    message = (
+        f"{what} at {where}, next to the mass. Such points were given zero density. If that is right, put the "
+        "bound in the space, or return -inf there; if not, mend the formula."
+    )
+    return Problem("nan", message)
+
+
 def announce(problems: Iterable[Problem]) -> None:
     """Raise a warning for each problem, attributed to the line that called into the library."""
     level, frame = 1, _getframe()

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ulam.core.domains import Domain, Interval, Plain, real
+from ulam.core.domains import Domain, Integers, Interval, Plain, real
 from ulam.core.errors import InputError
 from ulam.core.inputs import real_array
 
@@ -41,7 +41,7 @@ class Space:
 
     def plain(self) -> Space:
         """The same space, with the values themselves for coordinates."""
-        return copy.copy(self)._lay_out({name: Plain(domain) for name, domain in self.domains.items()})
+        return copy.copy(self)._lay_out({name: d if isinstance(d, Integers) else Plain(d) for name, d in self.domains.items()})
 
     def narrowed(self, low: np.ndarray, high: np.ndarray, given: np.ndarray) -> Space:
         """With further bounds on the numbers of a point, but for any that would exclude the starts `given`."""

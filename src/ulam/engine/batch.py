@@ -57,6 +57,12 @@ class Batched:
     def __call__(self, shared: Any, own: Any) -> Any:
         return self._result.unflatten(self._run(jax.tree.leaves(shared), jax.tree.leaves(own)))
 
+    def jumbled(self, shared: Any, own: Any) -> np.ndarray:
+        """All numbers of the one result, in whatever fixed order needs no copy. The batch must fill its lanes."""
+        run = self._run.in_groups if isinstance(self._run, lanes.Runner) else self._run
+        (result,) = run(jax.tree.leaves(shared), jax.tree.leaves(own))
+        return result.ravel()
+
 
 def subroutine(function: Callable[..., Any]) -> Callable[..., Any]:
     """Mark `function(shared, *own)` to be compiled once and called, instead of being inlined wherever it is used.

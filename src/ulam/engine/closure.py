@@ -31,6 +31,7 @@ class Closure(NamedTuple):
     data: tuple[np.ndarray, ...]
     has_control_flow: bool
     may_jump: bool  # whether it compares or rounds anything
+    work: int  # roughly, the operations of one call
 
     def same_as(self, other: Closure) -> bool:
         return self.key == other.key and all(
@@ -70,8 +71,9 @@ def close(function: Callable[..., Any], *examples: Any) -> Closure:
     )
     graph = read(opened)
     primitives = {equation.primitive for equation in graph.equations}
-    traits = (not primitives.isdisjoint(kinds) for kinds in (_CONTROL_FLOW, _CONTROL_FLOW | _JUMPS))
-    return Closure((graph.key, optional), apply, (np.array(floats), *arrays), *traits)
+    loops, jumps = (not primitives.isdisjoint(kinds) for kinds in (_CONTROL_FLOW, _CONTROL_FLOW | _JUMPS))
+    sizes = (v.aval.size * e.params.get("length", 1) for e in jaxpr.eqns for v in (*e.invars, *e.outvars))
+    return Closure((graph.key, optional), apply, (np.array(floats), *arrays), loops, jumps, sum(sizes))
 
 
 def _optional(jaxpr: Any) -> frozenset[int]:

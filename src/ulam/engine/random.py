@@ -29,8 +29,19 @@ def coarse_uniform(word: Array) -> Array:
 def uniform(key: Array, major: Any, minor: Any) -> Array:
     """In (0, 1), with 52 random bits."""
     high, low = (word.astype(jnp.uint64) for word in words(key, major, minor))
-    one_to_two = lax.bitcast_convert_type((high << 20) | (low >> 12) | np.uint64(1023 << 52), jnp.float64)
-    return one_to_two - (1 - 2.0**-53)
+    return from_bits((high << 20) | (low >> 12))
+
+
+def from_bits(bits: Any) -> Any:
+    """The middle of the cell of (0, 1) that 52 bits name. They may be NumPy's or JAX's."""
+    return (bits | np.uint64(1023 << 52)).view(np.float64) - (1 - 2.0**-53)
+
+
+def next_uniform(state: tuple[Array, ...]) -> tuple[tuple[Array, ...], Array]:
+    """A step of xoshiro256+ (Blackman and Vigna, 2021), for streams in which Threefry would take most of the time."""
+    a, b, c, d = state
+    bits, c, d = (a + d) >> 12, c ^ a, d ^ b
+    return (a ^ d, b ^ c, c ^ (b << 17), (d << 45) | (d >> 19)), from_bits(bits)
 
 
 def normal(key: Array, major: Any, size: int, first: int = 2**31) -> Array:

@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from ulam.core.errors import InputError, Problem
+from ulam.core.errors import InputError, Problem, undefined_problem
 from ulam.mcmc.kept import Kept
 from ulam.stats.diagnostics import chance_r_hat
 from ulam.targets.density import Density, Witness
@@ -94,11 +94,7 @@ def of_undefined(density: Density, position: np.ndarray) -> list[Problem]:
     if np.isfinite(own) and not np.isfinite(value := density.values(position[None]))[0]:
         return [problem] if (problem := density.disagreement([Witness(point, value[0])])) else []
     what = f"{name} is NaN" if np.isnan(own) else f"The gradient of {name} is not finite"
-    message = (
-        f"{what} at {where}, next to the draws. Such points were given zero density. If that is right, put the "
-        "bound in the space, or return -inf there; if not, mend the formula."
-    )
-    return [Problem("nan", message)]
+    return [undefined_problem(what, where)]
 
 
 def check_normalisable(density: Density, position: np.ndarray) -> None:

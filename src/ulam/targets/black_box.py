@@ -22,6 +22,7 @@ from ulam.targets import workers
 from ulam.targets.calls import Answers, Blobs, Caller
 from ulam.targets.density import Density, Witness, agree, finite_rows
 from ulam.targets.starts import Starts
+from ulam.targets.terrain import Means
 
 Item = TypeVar("Item")
 
@@ -47,6 +48,10 @@ class BlackBox(Density):
                 yield
             finally:
                 self._answer = self.caller
+
+    @property
+    def means(self) -> Means:
+        return Means.of_black_box(self.caller)
 
     def kernel(self, key: Hashable, make: Callable[[], Item]) -> Item:
         return _kernels.get((key, self.space.key, requested_engine()), make)

@@ -1,4 +1,4 @@
-"""Call a log density on real numbers, and read what it returns. Workers load this module, so it needs no JAX."""
+"""Call a function on real numbers, and read what it returns. Workers load this module, so it needs no JAX."""
 
 from __future__ import annotations
 
@@ -76,6 +76,22 @@ def one_number(name: str, result: Any) -> Any:
     return np.reshape(array, ()) if array.ndim else array
 
 
+def _alike(parts: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+    """Batches of results, in which a lone NaN, from a forgiven error, takes the shape of the others."""
+    if len({part.shape[1:] for part in parts}) == 1:
+        return tuple(parts)
+    shapes = sorted({part.shape[1:] for part in parts if part.ndim > 1 or not np.isnan(part).all()})
+    if len(shapes) > 1:
+        raise InputError(f"The function must return one shape, but returned {shapes[0]} and {shapes[1]}.")
+    return tuple(part if part.shape[1:] == shapes[0] else np.full((len(part), *shapes[0]), np.nan) for part in parts)
+
+
+def _is_arithmetic(error: Exception) -> bool:
+    """`math` words a result that is undefined as a domain error, or from Python 3.14, by what it expected."""
+    is_undefined = type(error) is ValueError and str(error).startswith(("math domain error", "expected a "))
+    return is_undefined or isinstance(error, ArithmeticError)
+
+
 class Answers(NamedTuple):
     values: np.ndarray
     gradients: np.ndarray  # (point, number), with no columns unless they were asked for
@@ -84,16 +100,22 @@ class Answers(NamedTuple):
     @staticmethod
     def join(parts: Sequence[Answers]) -> Answers:
         values, gradients, blobs = zip(*parts)
+        values = _alike(values)
         return Answers(np.concatenate(values), np.concatenate(gradients), [each for part in blobs for each in part])
 
 
 @dataclass(frozen=True)
 class Caller:
-    """Answers for a batch of points, whose arrays have a leading axis."""
+    """Answers for a batch of points, whose arrays have a leading axis.
+
+    If it `forgives`, an overflow or a division by zero gives NaN, as it would in NumPy. That is for searches, which go
+    far beyond the mass, and which call the function again if a NaN turns out to matter.
+    """
 
     user: UserFunction
     vectorized: bool = False
     gradient: Callable[..., Any] | bool | None = None
+    forgives: bool = False
 
     def __call__(self, points: Point, with_gradients: bool = False) -> Answers:
         with in_double_precision():
@@ -140,6 +162,8 @@ class Caller:
         try:
             return self.user.apply(function, {name: values[k].copy() for name, values in points.items()})
         except Exception as error:
+            if self.forgives and isinstance(k, int) and _is_arithmetic(error):
+                return np.nan
             self.user.blame(error, {name: values[k] for name, values in points.items()})
             raise
 
@@ -158,3 +182,41 @@ class Caller:
             needed, got = (each if space.by_keyword else each.get("x", each) for each in (shapes, came))
             raise InputError(f"The gradient must have the point's own shape, {needed}, but has {got}.")
         return np.concatenate([np.asarray(parts[name], float).reshape(*batch, -1) for name in shapes], axis=-1)
+
+
+class ArrayCaller(Caller):
+    """For a function that is no log density: its values may be arrays, or true and false."""
+
+    @staticmethod
+    def checked(name: str, result: Any) -> np.ndarray:
+        try:
+            array = np.asarray(result)
+        except ValueError:  # It is ragged.
+            array = np.empty(0)
+        if array.dtype.kind not in "biuf" or not array.size:
+            advice = " Return the real and imaginary parts as a pair." * (array.dtype.kind == "c")
+            raise InputError(f"{name} must return a real number or an array, but returned {result!r:.60}.{advice}")
+        return array.astype(float)
+
+    def _one_by_one(self, points: Point, with_gradients: bool) -> Answers:
+        user, count = self.user, len(next(iter(points.values())))
+        returned = (self._value(self._call(user.function, points, k)) for k in range(count))
+        results = [each if isinstance(each, float) else self.checked(user.name, each) for each in returned]
+        try:
+            values = np.array(results)
+        except ValueError:
+            values = np.concatenate(_alike([np.array([each]) for each in results]))
+        return Answers(values, np.empty((count, 0)), [])
+
+    def _at_once(self, points: Point, with_gradients: bool) -> Answers:
+        user, count = self.user, len(next(iter(points.values())))
+        values = self.checked(user.name, self._value(self._call(user.function, points, slice(None))))
+        if values.shape[:1] != (count,):
+            raise InputError(
+                f"{user.name} is vectorized, so for {count} points it must return {count} results along the first "
+                f"axis, but it returned shape {values.shape}. The points lie along the first axis too."
+            )
+        return Answers(values, np.empty((count, 0)), [])
+
+    def _value(self, result: Any) -> Any:
+        return self._pair(result)[0][0] if self.gradient is True else result

@@ -20,6 +20,7 @@ from ulam.engine.batch import requested_engine
 from ulam.targets.calls import one_number, split_blobs
 from ulam.targets.density import Density, Witness, agree
 from ulam.targets.function import UserFunction
+from ulam.targets.terrain import Means
 from ulam.targets.tracing import Trace, trace_at_point
 from ulam.targets.tracing.record import escape
 from ulam.targets.tracing.traced import is_traced
@@ -96,6 +97,10 @@ class Compiled(Density):
             (self._closure.key, space.key, requested_engine()), lambda: Model(self._closure, space)
         )
 
+    @property
+    def means(self) -> Means:
+        return Means.of_formula(self._closure)
+
     def kernel(self, key: Hashable, make: Callable[[], Item]) -> Item:
         return self.model.kernels.get(key, make)
 
@@ -136,13 +141,7 @@ class Compiled(Density):
 
     def answer(self, point: Point) -> Witness:
         self.evaluations += 1
-        try:
-            result = self.user(point)
-        except (AttributeError, TypeError):
-            if not self._trace.written_in_jax:
-                raise
-            result = self.user(point, jnp.array)  # It needs JAX's arrays, for `x.at[...]`, say.
-        value, blobs = split_blobs(result)
+        value, blobs = split_blobs(self.user.call_as_written(point, self._trace.written_in_jax))
         return Witness(point, float(one_number(self.user.name, value)), blobs)
 
     @cached_property

@@ -11,6 +11,7 @@ import numpy as np
 from ulam.core.errors import Problem
 from ulam.core.space import Point, Space
 from ulam.targets.function import UserFunction
+from ulam.targets.terrain import Means
 
 Item = TypeVar("Item")
 
@@ -58,6 +59,10 @@ class Density(ABC):
         self.evaluations = 0
         self.reason = ""  # why it is called in Python
         self.data: Any = ()  # what its subroutines take as their first argument
+
+    @property
+    @abstractmethod
+    def means(self) -> Means: ...
 
     @abstractmethod
     def values(self, free: np.ndarray) -> np.ndarray:

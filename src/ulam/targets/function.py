@@ -105,5 +105,15 @@ class UserFunction:
             self.blame(error, point)
             raise
 
+    def call_as_written(self, point: Point, is_in_jax: bool, is_vectorized: bool = False) -> Any:
+        """The same, for a function that may take only batches, or may need JAX's arrays, for `x.at[...]`, say."""
+        point = {name: np.asarray(value)[None] for name, value in point.items()} if is_vectorized else point
+        try:
+            return self(point)
+        except (AttributeError, TypeError):
+            if not is_in_jax:
+                raise
+            return self(point, sys.modules["jax"].numpy.array)
+
     def blame(self, error: Exception, point: Point) -> None:
         error.add_note(f"ulam called {self.name} at {describe(point)}")

@@ -25,6 +25,13 @@ class Runner:
         self._width, self._threads = width, threads
 
     def __call__(self, shared: list[Any], own: list[Any]) -> list[np.ndarray]:
+        return [
+            result.swapaxes(1, 2).reshape(len(result) * self._width, *array.shape)[: len(own[0])].astype(array.dtype, copy=False)
+            for result, array in zip(self.in_groups(shared, own), self._native.outputs)
+        ]
+
+    def in_groups(self, shared: list[Any], own: list[Any]) -> list[np.ndarray]:
+        """The results as they are stored: `(group, element, lane)`."""
         native, width, count = self._native, self._width, len(own[0])
         groups = -(-count // width)
         buffers = [_checked(value, array.shape, array) for value, array in zip(shared, native.inputs)]
@@ -42,10 +49,7 @@ class Runner:
             native.run(table, _address(scratch), share.start, share.stop)
 
         in_parallel(work, shares(groups) if self._threads else [range(groups)])
-        return [
-            result.swapaxes(1, 2).reshape(groups * width, *array.shape)[:count].astype(array.dtype, copy=False)
-            for result, array in zip(results, native.outputs)
-        ]
+        return results
 
 
 def _checked(value: Any, shape: tuple[int, ...], array: Array) -> np.ndarray:

@@ -37,8 +37,7 @@ def trace_at_point(user: UserFunction, name_results: Callable[[Any], paths.Resul
         copy = user.with_data(stand_in(list(user.args)), stand_in(dict(user.kwargs)))
         return name_results(copy.apply(function, dict(zip(user.space.domains, values))))
 
-    shapes = [domain.shape for domain in user.space.domains.values()]
-    return trace(user.function, [jax.ShapeDtypeStruct(shape, np.float64) for shape in shapes], call)
+    return trace(user.function, [jax.ShapeDtypeStruct(d.shape, d.dtype) for d in user.space.domains.values()], call)
 
 
 def trace(function: Callable[..., Any], inputs: Sequence[Any], call: Call) -> Trace:

@@ -1,0 +1,64 @@
+"""Weights, given by their logs: their sum, their worth, the means that they give, and resampling."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ulam.stats.tails import pareto_shape
+
+_HEAVIEST = 0.5  # Beyond this Pareto shape the variance is infinite, so an error bar means nothing.
+_DOMINANT = 10  # A tail whose largest term is within this factor of the usual size does no harm, whatever its shape.
+
+
+def log_sum(logs: np.ndarray) -> float:
+    top = float(logs.max(initial=-np.inf))
+    return top + math.log(np.exp(logs - top).sum()) if math.isfinite(top) else top
+
+
+def normalised(logs: np.ndarray) -> np.ndarray:
+    weights = np.exp(logs - logs.max())
+    return weights / weights.sum()
+
+
+def effective_size(logs: np.ndarray) -> float:
+    """Kish's: the number of equal weights that would be as good."""
+    return float(1 / (normalised(logs) ** 2).sum()) if logs.max() > -np.inf else 0.0
+
+
+def tail_shape(terms: np.ndarray) -> float:
+    """The Pareto k of positive terms. It is 0 if the largest are equal, or too few to tell."""
+    is_even = terms.max() <= np.median(terms) * (1 + 1e-6)
+    return 0.0 if is_even else float(np.nan_to_num(pareto_shape(terms[terms > 0])))
+
+
+def heavy_tail(terms: np.ndarray) -> float | None:
+    """The Pareto k of positive terms, if it is too large for their mean to have an error bar."""
+    if not terms.max() > _DOMINANT * terms.sum() / max(1, np.count_nonzero(terms)):
+        return None
+    return shape if (shape := tail_shape(terms)) > _HEAVIEST else None
+
+
+def log_mean(logs: np.ndarray) -> tuple[float, float]:
+    """The log of the mean weight, and its error, which is at least the rounding of the logs."""
+    value = log_sum(logs) - math.log(logs.size)
+    spread = normalised(logs).std() * logs.size
+    return value, max(spread / math.sqrt(max(1, logs.size - 1)), 1e-15 * (1 + abs(value)))
+
+
+def mean_error(weights: np.ndarray, table: np.ndarray) -> tuple[Any, Any, Any]:
+    """For each row, under normalised weights: the mean, the deviation, and the mean's error by the delta method."""
+    origin = table[:, weights.argmax(), None]
+    unit = np.maximum(abs(table - origin).max(axis=1, keepdims=True), 1e-300)  # Squares could under- or overflow.
+    scaled = (table - origin) / unit
+    squares = (scaled - (mean := scaled @ weights)[:, None]) ** 2
+    return origin[:, 0] + mean * unit[:, 0], *(np.sqrt(squares @ each) * unit[:, 0] for each in (weights, weights**2))
+
+
+def resampled(logs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """As many indices as there are weights, by systematic resampling, in random order."""
+    edges = np.cumsum(normalised(logs))
+    marks = (np.arange(len(logs)) + rng.random()) / len(logs) * edges[-1]
+    return rng.permutation(np.searchsorted(edges, marks, side="right"))

@@ -1,0 +1,165 @@
+"""Evaluate any function of the user's at many points: compiled if it can be, and else in Python."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ulam.core import interrupts
+from ulam.core.errors import InputError
+from ulam.core.recent import Recent
+from ulam.core.space import Point, Space, describe
+from ulam.engine import Batched, Closure
+from ulam.engine.batch import requested_engine
+from ulam.targets import workers
+from ulam.targets.calls import Answers, ArrayCaller, Caller, Opaque, one_number, split_blobs
+from ulam.targets.density import agree
+from ulam.targets.function import UserFunction
+from ulam.targets.terrain import Means
+from ulam.targets.tracing import trace_at_point
+
+Result = TypeVar("Result")
+
+_CHECKS = 32
+_compiled: Recent[Batched] = Recent(64)
+
+
+class Mismatch(Exception):
+    """The compiled function is not the user's. It has been dropped, so whatever used it can start again."""
+
+
+class Pointwise:
+    """A function with its data as they are now. It gives a row of numbers for each point: one, for a log density."""
+
+    def __init__(self, caller: Caller, is_opaque: bool = False) -> None:
+        self.user, self.evaluations, self._caller = caller.user, 0, caller
+        self._is_density = not isinstance(caller, ArrayCaller)
+        self._answer: Callable[..., Answers] = caller
+        self._shape: tuple[int, ...] | None = None
+        self.closure: Closure | None = None
+        self.reason = "it is marked as opaque" * is_opaque  # why it is called in Python
+        if not is_opaque:
+            trace = trace_at_point(self.user, self._name_result)
+            self.closure, self._in_jax = trace.closure, trace.written_in_jax
+            self.reason = trace.obstacle and f"{self.user.name} {trace.obstacle}"
+
+    @staticmethod
+    def of(name: str, function: Any, space: Space, args: Any = (), kwargs: Any = None, *, is_density: bool) -> Pointwise:
+        """For a function that may be marked with `opaque`, and that a search will call far from where it matters."""
+        marked = function if isinstance(function, Opaque) else Opaque(function)
+        user = UserFunction(name, marked.function, space, args, {} if kwargs is None else kwargs)
+        caller = (Caller if is_density else ArrayCaller)(user, marked.vectorized, marked.gradient, forgives=True)
+        return Pointwise(caller, is_opaque=marked is function)
+
+    def _name_result(self, result: Any) -> dict[str, Any] | None:
+        if result is None:
+            return None
+        return {"": one_number(self.user.name, split_blobs(result)[0]) if self._is_density else result}
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one result. It is known after the first call."""
+        return self._shape or ()
+
+    @property
+    def means(self) -> Means:
+        return Means.of_formula(self.closure) if self.closure else Means.of_black_box(self._caller)
+
+    @contextmanager
+    def on(self, executor: Any) -> Iterator[None]:
+        """Use `workers=` within this block, if the function is called in Python."""
+        with workers.pool(None if self.closure else executor, self._caller) as self._answer:
+            try:
+                yield
+            finally:
+                self._answer = self._caller
+
+    def __call__(self, points: Point) -> np.ndarray:
+        """Results `(count, numbers)` for points whose arrays have a leading axis."""
+        own = list(points.values())
+        self.evaluations += len(own[0])
+        if closure := self.closure:
+            batched = _compiled.get(
+                (closure.key, requested_engine()), lambda: Batched(closure.function, closure.data, own)
+            )
+            values = batched(closure.data, own)[0]
+            if values.dtype.kind not in "biuf" or not values.size:
+                self._drop(f"{self.user.name} returns no real numbers")
+        else:
+            values = self._answer(points).values
+            interrupts.check()
+        if self._shape not in (None, values.shape[1:]) and not np.isnan(values).all():
+            raise InputError(
+                f"{self.user.name} must return one shape, but returned {self._shape} and {values.shape[1:]}."
+            )
+        self._shape = values.shape[1:] if self._shape is None else self._shape
+        rows = values.reshape(len(values), -1).astype(float, copy=False)
+        return np.broadcast_to(rows, (len(rows), int(np.prod(self._shape))))
+
+    def own(self, point: Point) -> np.ndarray:
+        """What the user's function itself gives at one point. Any exception is passed on."""
+        result = self.user.call_as_written(point, self.closure is not None and self._in_jax, self._caller.vectorized)
+        if self._is_density:
+            return np.ravel(split_blobs(result)[0] if isinstance(result, tuple) else result)[:1].astype(float)
+        return ArrayCaller.checked(self.user.name, result).ravel()
+
+    def check(self, points: Point, values: np.ndarray, rows: Sequence[int], floor: Any = 0.0) -> None:
+        """Raise `Mismatch` unless compiled values are the function's own, to rounding or to within `floor`."""
+        for k in rows if self.closure else ():
+            own = self.own(point := row(points, k))
+            if self._is_density:
+                is_same = agree(own[0], values[k, 0])
+            else:
+                with np.errstate(invalid="ignore"):
+                    is_same = own.shape == values[k].shape and bool(
+                        np.all((abs(own - values[k]) <= 1e-8 * abs(own) + floor) | ~np.isfinite(own + values[k]))
+                        and np.array_equal(np.isfinite(own), np.isfinite(values[k]))
+                    )
+            if not is_same:
+                self._drop(f"{self.user.name} returns {own} at {describe(point)}, but compiled it gave {values[k]}")
+
+    def _drop(self, reason: str) -> None:
+        self.closure, self.reason, self._shape = None, reason, None
+        raise Mismatch
+
+
+def until_matched(work: Callable[[], Result]) -> Result:
+    """Start `work` again whenever it finds that one of its functions must be called in Python."""
+    while True:
+        try:
+            return work()
+        except Mismatch:
+            continue
+
+
+def row(points: Point, k: Any) -> Point:
+    return {name: values[k] for name, values in points.items()}
+
+
+def telling(values: np.ndarray, count: int) -> list[int]:
+    """Rows at which to check compiled values: the most extreme, which for an indicator are its rare ones, and others."""
+    with np.errstate(all="ignore"):
+        sums, ends = values.sum(axis=1), min(count // 4, len(values) // 2)
+    order = np.argpartition(sums, [ends - 1, -ends]) if ends else sums[:0]
+    return sorted({*order[:ends].tolist(), *order[-ends:].tolist(), *range(0, len(sums), 2 * len(sums) // count + 1)})
+
+
+def at_each(user: UserFunction, points: Point) -> np.ndarray:
+    """The finite values `(count, *shape)` at points whose arrays have a leading axis."""
+    function = Pointwise(ArrayCaller(user))
+
+    def work() -> np.ndarray:
+        values = function(points)
+        function.check(points, values, telling(values, _CHECKS))
+        return values
+
+    function.own(row(points, 0))
+    values = until_matched(work)
+    if not (finite := np.isfinite(values).all(axis=1)).all():
+        k = np.argmin(finite)
+        found = values[k].reshape(function.shape)
+        raise InputError(f"{user.name} must be finite, but is {found} at {describe(row(points, k))}.")
+    return values.reshape(len(values), *function.shape)
