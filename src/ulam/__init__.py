@@ -6,12 +6,15 @@ from typing import TYPE_CHECKING, Any
 from ulam.core.domains import circle, integers, interval, ordered, positive, real, simplex
 from ulam.core.errors import InputError, Problem, ReliabilityWarning, WorkerError
 from ulam.core.estimate import Estimate
+from ulam.independent.methods import HitOrMiss, Importance, Inversion, MeanValue, Rejection
 from ulam.mcmc.methods import NUTS, Ensemble, Metropolis, MetropolisHastings
 from ulam.targets.calls import opaque
 
 if TYPE_CHECKING:
     from ulam.distribution import Distribution
     from ulam.draws import Draws, load
+    from ulam.expectation import expect
+    from ulam.integrals import area, integrate
     from ulam.sampling import sample
 
 __all__ = [
@@ -20,14 +23,22 @@ __all__ = [
     "Draws",
     "Ensemble",
     "Estimate",
+    "HitOrMiss",
+    "Importance",
     "InputError",
+    "Inversion",
+    "MeanValue",
     "Metropolis",
     "MetropolisHastings",
     "Problem",
+    "Rejection",
     "ReliabilityWarning",
     "WorkerError",
+    "area",
     "circle",
+    "expect",
     "integers",
+    "integrate",
     "interval",
     "load",
     "opaque",
@@ -39,7 +50,15 @@ __all__ = [
 ]
 
 # These need JAX, which takes a second to import.
-_ON_FIRST_USE = {"Distribution": "ulam.distribution", "Draws": "ulam.draws", "load": "ulam.draws", "sample": "ulam.sampling"}
+_ON_FIRST_USE = {
+    "Distribution": "ulam.distribution",
+    "Draws": "ulam.draws",
+    "area": "ulam.integrals",
+    "expect": "ulam.expectation",
+    "integrate": "ulam.integrals",
+    "load": "ulam.draws",
+    "sample": "ulam.sampling",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
 import os
-import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -14,7 +12,7 @@ import numpy as np
 
 from ulam.core.errors import InputError, announce
 from ulam.core.estimate import Estimate
-from ulam.core.inputs import number_between
+from ulam.core.inputs import deadline_after, number_between
 from ulam.core.progress import Progress
 from ulam.io import containers, netcdf
 from ulam.io.summary import Summary
@@ -22,11 +20,9 @@ from ulam.mcmc.driver import Goal, check_room
 from ulam.mcmc.methods import MetropolisHastings
 from ulam.runs.job import Call, Job
 from ulam.runs.result import Result
-from ulam.stats.averages import average
+from ulam.stats import weights
 from ulam.stats.circular import circular_mean_error, wrapped
 from ulam.stats.diagnostics import mean_error
-from ulam.targets.function import UserFunction
-from ulam.targets.pointwise import at_each
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,14 +36,16 @@ class Draws(Mapping[str, np.ndarray]):
 
     `problems` is empty when all is well. `stats` has the sampler's statistics under ArviZ's names, and `blobs` whatever
     else the density returned. `method` is the method used, `engine` what ran it, and `evaluations` the number of times
-    that the density was evaluated.
+    that the density was evaluated. `findings` has rejection's acceptance rate and log bound, or the ESS and Pareto k of
+    importance weights. Weighted draws are resampled for all but `expect` and the summary's means.
     """
 
     def __init__(self, result: Result, job: Job | None) -> None:
-        self._result, self._job, self._kept, self._space = result, job, result.kept, result.kept.space
+        self._result, self._job, self._kept, self._space = result, job, result.kept.unweighted, result.kept.space
         self._arrays: dict[str, np.ndarray] = {}
         self.method, self.engine, self.problems = result.method, result.engine, result.problems
         self.evaluations = result.evaluations
+        self.findings = {name: value for name, value in result.findings.items() if not name.startswith("log_z")}
         self.stats = {name: values.copy() for name, values in self._kept.stats.items()}
         self.blobs = {name: values.copy() for name, values in self._kept.blobs.items()}
         announce(self.problems)
@@ -69,7 +67,11 @@ class Draws(Mapping[str, np.ndarray]):
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the user's functions, which may not survive pickling."""
-        method = str(self.method) if isinstance(self.method, MetropolisHastings) else self.method
+        method = (
+            str(self.method)
+            if isinstance(self.method, MetropolisHastings) or getattr(self.method, "proposal", None)
+            else self.method
+        )
         return vars(self) | {"_job": None, "method": method, "_result": replace(self._result, method=method)}
 
     def __repr__(self) -> str:
@@ -88,23 +90,33 @@ class Draws(Mapping[str, np.ndarray]):
         mean, sd, error = mean_error(kept.unrolled)
         if (angles := kept.is_angle).any():
             mean[angles], error[angles] = circular_mean_error(kept.table[angles])
+        if (log_weights := self._result.kept.log_weights) is not None:
+            table = self._result.kept.table.reshape(len(mean), -1)
+            error *= np.sqrt(1 + len(log_weights) / weights.effective_size(log_weights))  # For angles, this must do.
+            mean[~angles], sd[~angles], error[~angles] = weights.mean_error(
+                weights.normalised(log_weights), table[~angles]
+            )
         quantiles = np.quantile(kept.unrolled, list(_QUANTILES.values()), axis=(1, 2))
         quantiles[:, angles] = wrapped(quantiles[:, angles])
         columns = {"mean": mean, "error": error, "sd": sd, **dict(zip(_QUANTILES, quantiles))}
-        return Summary(self._space.labels, columns | kept.diagnostics._asdict(), self._result.heading, self.problems)
+        return Summary(
+            self._space.labels, columns | self._result.kept.diagnostics._asdict(), self._result.heading, self.problems
+        )
 
     def expect(self, g: Callable[..., Any]) -> Estimate:
         """The mean of `g`, which takes a point as the density does, without `args`, or only some of its names.
 
         `g` may return an array. The estimate carries the problems of the draws as well as its own.
         """
-        user = UserFunction.of_some("g", g, self._space)
-        values = at_each(
-            user, {name: self._kept.values(name).reshape(-1, *d.shape) for name, d in user.space.domains.items()}
-        )
-        mean, error, problems = average(values.reshape(*self._kept.table.shape[1:], *values.shape[1:]))
-        announce(problems)
-        return Estimate(mean, error, self.evaluations, (*self.problems, *problems))
+        estimate, _ = self._result.average(g)
+        announce(estimate.problems[len(self.problems) :])
+        return estimate
+
+    def log_z(self) -> Estimate:
+        """The log of the constant that the density left out. Inversion, rejection and importance sampling give it."""
+        if "log_z" not in (findings := self._result.findings):
+            raise InputError(f"Draws by {self.method} do not give the constant. Sample with method=ulam.Importance().")
+        return Estimate(findings["log_z"], findings["log_z_error"], self.evaluations, self.problems)
 
     def extend(self, *, ess: float, progress: bool | None = None, max_seconds: float | None = None) -> Draws:
         """New `Draws` that begin with these, and go on until every parameter has `ess` effective draws."""
@@ -137,9 +149,3 @@ class Draws(Mapping[str, np.ndarray]):
 def load(path: str | os.PathLike[str]) -> Draws:
     """The draws in a file that `Draws.save` or `checkpoint=` wrote. Nothing in the file is run as code."""
     return Draws(Result.load(netcdf.as_path("path", path)), None)
-
-
-def deadline_after(max_seconds: float | None) -> float:
-    if max_seconds is None or (isinstance(max_seconds, float) and max_seconds == math.inf):
-        return math.inf
-    return time.monotonic() + number_between("max_seconds", max_seconds)

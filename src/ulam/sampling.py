@@ -6,20 +6,21 @@ import copy
 import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ulam.core.errors import InputError
-from ulam.core.inputs import generator, number_between, whole_number
+from ulam.core.inputs import check_device, deadline_after, generator, number_between, whole_number
 from ulam.core.progress import Progress
 from ulam.core.space import Space
-from ulam.draws import Draws, deadline_after
+from ulam.draws import Draws
 from ulam.engine import random
 from ulam.io.netcdf import as_path
 from ulam.mcmc.driver import Goal, check_room
-from ulam.mcmc.methods import Method
 from ulam.runs.checkpoint import Checkpoint
+from ulam.runs.choice import AnyMethod
 from ulam.runs.job import Call, Job
 from ulam.targets.calls import Caller, Opaque
 from ulam.targets.function import UserFunction
@@ -32,7 +33,7 @@ def sample(
     log_density: Callable[..., Any],
     space: Any,
     *,
-    method: Method | None = None,
+    method: AnyMethod | None = None,
     ess: float = 2000,
     draws: int | None = None,
     warmup: int | None = None,
@@ -58,8 +59,8 @@ def sample(
             Further values that it returns in a tuple are kept as `blobs`.
         space: A domain, such as `ulam.real(3)`, which the function takes as its first argument; or a dict of domains,
             which it takes by keyword. A number or an array stands for reals of that shape, starting there.
-        method: `NUTS`, `Ensemble`, `Metropolis` or `MetropolisHastings`. By default, NUTS if the density has a usable
-            gradient, and else `Ensemble`.
+        method: `Inversion`, `Rejection`, `Importance`, `NUTS`, `Ensemble`, `Metropolis` or `MetropolisHastings`. By
+            default, inversion for one compiled variable, NUTS if there is a usable gradient, and else `Ensemble`.
         ess: The number of effective draws to reach.
         draws: Keep exactly this many a chain instead. Problems are then reported, and no remedy is tried.
         warmup: Discard exactly this many transitions a chain first. By default, as many as tuning takes.
@@ -82,37 +83,63 @@ def sample(
     True
     """
     deadline = deadline_after(max_seconds)
-    if not isinstance(method, Method | None):
-        raise InputError(f"method must be None or one such as ulam.NUTS() or ulam.Ensemble(), but is {method!r}.")
-    if device not in (None, "cpu"):
-        raise InputError(f"device must be 'cpu', but is {device!r}.")
+    check_device(device)
     ess = number_between("ess", ess)
     draws = None if draws is None else whole_number("draws", draws)
-    warmup = None if warmup is None else whole_number("warmup", warmup, least=0)
-    thin = 1 if thin is None else whole_number("thin", thin)
-    check_workers(workers)
-    marked = log_density if isinstance(log_density, Opaque) else Opaque(log_density)
-    user = UserFunction("log_density", marked.function, Space(space), args, {} if kwargs is None else kwargs)
     saver = None if checkpoint is None else Checkpoint(as_path("checkpoint", checkpoint))
     earlier = saver.read() if saver else None
-    given = user.space.given_starts(init)
-    chains = earlier.setup["chains"] if earlier and chains is None else _count_chains(chains, given)
-    check_room(user.space, chains, draws=draws, ess=ess)
-    job = Job(
+    chains = earlier.setup["chains"] if earlier and chains is None else chains
+    job = job_for(
+        log_density,
+        Space(space),
+        method=method,
+        init=init,
+        args=args,
+        kwargs=kwargs,
+        rng=rng,
+        workers=workers,
+        chains=chains,
+    )
+    job = replace(
+        job,
+        warmup=None if warmup is None else whole_number("warmup", warmup, least=0),
+        thin=1 if thin is None else whole_number("thin", thin),
+        checkpoint=saver,
+    )
+    check_room(job.caller.user.space, len(job.keys), draws=draws, ess=ess)
+    with Progress(progress) as report:
+        call = Call(job, Goal(ess, draws, remedies=warmup is None), report, deadline)
+        return Draws(call.run(earlier), call.job)
+
+
+def job_for(
+    log_density: Callable[..., Any],
+    space: Space,
+    *,
+    method: Any,
+    init: Any,
+    args: Any,
+    kwargs: Any,
+    rng: Any,
+    workers: Any,
+    chains: int | None = None,
+) -> Job:
+    if not isinstance(method, AnyMethod | None):
+        raise InputError(f"method must be None or one such as ulam.NUTS() or ulam.Ensemble(), but is {method!r}.")
+    check_workers(workers)
+    marked = log_density if isinstance(log_density, Opaque) else Opaque(log_density)
+    user = UserFunction("log_density", marked.function, space, args, {} if kwargs is None else kwargs)
+    chains = _count_chains(chains, space.given_starts(init))
+    check_room(space, chains)
+    return Job(
         Caller(user, marked.vectorized, marked.gradient),
         is_opaque=marked is log_density,
         method=method,
         init=copy.deepcopy(init),
         keys=random.keys(generator(rng), chains),
         is_seeded=rng is not None,
-        warmup=warmup,
-        thin=thin,
         workers=workers,
-        checkpoint=saver,
     )
-    with Progress(progress) as report:
-        call = Call(job, Goal(ess, draws, remedies=warmup is None), report, deadline)
-        return Draws(call.run(earlier), call.job)
 
 
 def _count_chains(chains: int | None, given: np.ndarray) -> int:

@@ -37,6 +37,11 @@ class Domain(ABC):
         return type(self).__name__, self.shape
 
     @property
+    def ends(self) -> np.ndarray:
+        """`(2, size)`: the bounds of the number that each free coordinate stands for by itself."""
+        return np.full((2, self.size), [[-np.inf], [np.inf]])
+
+    @property
     def limits(self) -> tuple[float, float]:
         """The ends of a domain of one number."""
         return (-math.pi, math.pi) if self.is_angle else (-math.inf, math.inf)
@@ -85,6 +90,10 @@ class Interval(Domain):
     @property
     def key(self) -> Hashable:
         return super().key, self._low.tobytes(), self._high.tobytes()
+
+    @property
+    def ends(self) -> np.ndarray:
+        return np.array([self._low, self._high])
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -227,6 +236,9 @@ class Integers(Domain):
 
     def holds(self, values: Any) -> Any:
         return self._all((values >= 0) & (values < self.count))
+
+    def scatter(self, rng: np.random.Generator, count: int, radius: float) -> np.ndarray:
+        return rng.integers(self.count, size=(count, self.size)).astype(float)
 
 
 class Plain(Domain):

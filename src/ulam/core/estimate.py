@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ulam.core.errors import Problem
 from ulam.core.inputs import number_between
+
+
+class History(NamedTuple):
+    """An estimate as it stood after so many evaluations. Each array has a leading axis for the stages."""
+
+    evaluations: np.ndarray
+    value: np.ndarray
+    error: np.ndarray
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,12 +33,29 @@ class Estimate:
     error: Any
     evaluations: int
     problems: tuple[Problem, ...] = ()
+    history: History | None = None  # for a convergence plot
+    freedom: float = math.inf  # Student's, if the error comes from a few replicates
+
+    @staticmethod
+    def ending(
+        history: History,
+        shape: tuple[int, ...],
+        evaluations: int,
+        problems: Iterable[Problem],
+        freedom: float = math.inf,
+    ) -> Estimate:
+        """The last stage of a history whose values are flat."""
+        value, error = (array.reshape(len(array), *shape) for array in history[1:])
+        last = (array[-1].copy() if shape else array[-1].item() for array in (value, error))
+        return Estimate(
+            next(last), next(last), evaluations, tuple(problems), History(history.evaluations, value, error), freedom
+        )
 
     def interval(self, level: float = 0.95) -> tuple[Any, Any]:
         """The lower and upper ends of an interval that holds the true value with probability `level`."""
-        from statistics import NormalDist
+        from scipy.special import stdtrit
 
-        reach = -NormalDist().inv_cdf((1 - number_between("level", level, 0, 1)) / 2) * self.error
+        reach = -stdtrit(self.freedom, (1 - number_between("level", level, 0, 1)) / 2).item() * self.error
         return self.value - reach, self.value + reach
 
     def __float__(self) -> float:

@@ -1,6 +1,7 @@
 """Checks of the options that many functions share."""
 
 import math
+import time
 from numbers import Real
 from typing import Any
 
@@ -28,8 +29,20 @@ def whole_number(name: str, value: Any, least: int = 1) -> int:
 def number_between(name: str, value: Any, low: float = 0, high: float = math.inf) -> float:
     if not _is_number(value) or not low < value < high:
         needed = f"a finite number above {low:g}" if high == math.inf else f"a number between {low:g} and {high:g}"
+        needed = "a finite number" if (low, high) == (-math.inf, math.inf) else needed
         raise InputError(f"{name} must be {needed}, but is {value!r}.")
     return float(value)
+
+
+def deadline_after(max_seconds: float | None) -> float:
+    if max_seconds is None or (isinstance(max_seconds, float) and max_seconds == math.inf):
+        return math.inf
+    return time.monotonic() + number_between("max_seconds", max_seconds)
+
+
+def check_device(device: Any) -> None:
+    if device not in (None, "cpu"):
+        raise InputError(f"device must be 'cpu', but is {device!r}.")
 
 
 def real_array(name: str, value: Any) -> np.ndarray:

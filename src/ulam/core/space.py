@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ulam.core.domains import Domain, Integers, Interval, Plain, real
+from ulam.core.domains import Domain, Integers, Interval, Plain, interval, real
 from ulam.core.errors import InputError
 from ulam.core.inputs import real_array
 
@@ -37,11 +37,21 @@ class Space:
         self.size = sum(domain.size for domain in self.domains.values())
         self.slices = _end_to_end({name: domain.size for name, domain in self.domains.items()})  # of free coordinates
         self.rows = _end_to_end({name: math.prod(domain.shape) for name, domain in self.domains.items()})  # of labels
+        ends = np.hstack([d.ends for d in domains.values()])
+        self.is_bounded = np.isfinite(ends).all(axis=0)  # for each free coordinate
+        self.box = ends if self.is_bounded.all() else None  # the lower and the upper bounds
         return self
 
     def plain(self) -> Space:
         """The same space, with the values themselves for coordinates."""
-        return copy.copy(self)._lay_out({name: d if isinstance(d, Integers) else Plain(d) for name, d in self.domains.items()})
+        return copy.copy(self)._lay_out(
+            {name: d if isinstance(d, Integers) else Plain(d) for name, d in self.domains.items()}
+        )
+
+    def unrolled(self) -> Space:
+        """The same space, with each circle cut open into an interval."""
+        opened = {name: interval(-math.pi, math.pi, *d.shape) if d.is_angle else d for name, d in self.domains.items()}
+        return Space(opened if self.by_keyword else opened["x"])
 
     def narrowed(self, low: np.ndarray, high: np.ndarray, given: np.ndarray) -> Space:
         """With further bounds on the numbers of a point, but for any that would exclude the starts `given`."""
@@ -67,6 +77,10 @@ class Space:
     def labels(self) -> list[str]:
         """A name for each number in a point, such as `tau` or `z[3]`."""
         return [label(name, index) for name, domain in self.domains.items() for index in np.ndindex(domain.shape)]
+
+    def point(self, rows: Any) -> Point:
+        """From all its numbers `(..., label)`, laid end to end."""
+        return {name: rows[..., self.rows[name]].reshape(rows.shape[:-1] + d.shape) for name, d in self.domains.items()}
 
     def free_label(self, coordinate: int) -> str:
         """The parameter that a free coordinate belongs to."""

@@ -37,6 +37,12 @@ def from_bits(bits: Any) -> Any:
     return (bits | np.uint64(1023 << 52)).view(np.float64) - (1 - 2.0**-53)
 
 
+def cell(u: Any, bits: int) -> tuple[Any, Any]:
+    """In which of two to the `bits` equal cells each uniform lies, and where in it. Vectors have no fast `int(x)`."""
+    floor = u.__array_namespace__().floor(u * 2.0**bits)
+    return (floor + 2.0**52).view(np.int64) & (2**bits - 1), u * 2.0**bits - floor
+
+
 def next_uniform(state: tuple[Array, ...]) -> tuple[tuple[Array, ...], Array]:
     """A step of xoshiro256+ (Blackman and Vigna, 2021), for streams in which Threefry would take most of the time."""
     a, b, c, d = state

@@ -12,8 +12,19 @@ from ulam.core.errors import InputError
 from ulam.exact.panels import DEPTH, NODES, Panels
 from ulam.exact.search import HUGE, TINY, Line, Peaks, Seen, usable
 
-_OVERFLOW = 1e75  # A density that stops this far out, or this near to 0, does so because a power left the range of floats.
+_OVERFLOW = (
+    1e75  # A density that stops this far out, or this near to 0, does so because a power left the range of floats.
+)
 _LEAST_POWER = 1e-9  # The power must differ from −1 by this much.
+
+
+class NotIntegrable(InputError):
+    def __init__(self, line: Line, why: str, advice: str) -> None:
+        super().__init__(f"{line.name} has no finite integral, so is not normalisable: {why}. {advice}.")
+        self.why = why
+
+    def __reduce__(self) -> tuple[type, tuple[str, ...]]:
+        return InputError, self.args
 
 
 class End(NamedTuple):
@@ -54,7 +65,9 @@ class End(NamedTuple):
         low, high = edges[:-1], edges[1:]
         distances = abs((low - self.origin)[:, None] + (high / 2 - low / 2)[:, None] * (1 + NODES))
         x, mean_log = self.origin + self.side * self.last, self.logs(self.last) - self.power / (self.power + 1)
-        beyond = Panels._make([*np.array([[x, x, mean_log, self.log_beyond - math.log(2)]]).T, np.ones((1, len(NODES)))])
+        beyond = Panels._make(
+            [*np.array([[x, x, mean_log, self.log_beyond - math.log(2)]]).T, np.ones((1, len(NODES)))]
+        )
         return Panels.join([Panels.through(low, high, self.logs(distances)), beyond])
 
 
@@ -114,14 +127,10 @@ def _tail(line: Line, seen: Seen, side: int, log_z: float) -> End | None:
 
 def refuse_tail(line: Line, side: int) -> NoReturn:
     which, limit = ("right", "+inf") if side > 0 else ("left", "-inf")
-    raise InputError(
-        f"{line.name} is not normalisable: its {which} tail is not integrable, as it does not fall faster than "
-        f"1/|{line.variable}| towards {line.variable} = {limit}. Check its signs, or give {line.variable} bounds."
-    )
+    why = f"the {which} tail is not integrable, as it falls no faster than 1/|{line.variable}| towards {limit}"
+    raise NotIntegrable(line, why, f"Check the signs, or give {line.variable} bounds")
 
 
 def refuse_pole(line: Line, origin: float, power: float) -> NoReturn:
-    raise InputError(
-        f"{line.name} is not normalisable: its pole at {line.variable}={origin:.12g} is not integrable, as it grows like "
-        f"the distance to the power {power:.3g}. Check the exponent, or keep that point out of the domain."
-    )
+    why = f"the pole at {line.variable}={origin:.12g} is not integrable, as it grows like the distance to the power {power:.3g}"
+    raise NotIntegrable(line, why, "Check the exponent, or keep that point out of the domain")

@@ -37,7 +37,7 @@ class Table(NamedTuple):
         if xp is np:
             start, scale, *terms = self.pieces.reshape(-1, 8)[np.searchsorted(self.pieces[::8], u, side="right") - 1].T
         else:
-            step = ((u + 1).view(np.int64) >> (52 - _GUIDE_BITS)) & (_GUIDES - 1)  # Vectors have no fast `int(u * n)`.
+            step, _ = random.cell(u, _GUIDE_BITS)
             place = lax.while_loop(lambda k: _pick(self.pieces, k + 8) <= u, lambda k: k + 8, _pick(self.guide, step))
             start, scale, *terms = lax.dynamic_slice(self.pieces, (place,), (8,), allow_negative_indices=False)
         s, x = (u - start) * scale, terms[-1]

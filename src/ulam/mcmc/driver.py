@@ -104,7 +104,7 @@ class Driver:
     def describe(self) -> str:
         sampler, (_, chains, length) = self.sampler, self.kept().table.shape
         discarded = self.run.discarded if self.run.kept else self.run.state.transitions - 1
-        shape = f"{chains} chains × {length:,} draws, after {discarded:,} of warm-up"
+        shape = f"{chains} chains × {length:,} draws" + f", after {discarded:,} of warm-up" * bool(discarded)
         return f"{sampler.describe(self.run.state)}, on {sampler.engine}: {shape}"
 
     def _commit(self, **changes: Any) -> None:
@@ -197,7 +197,7 @@ class Driver:
         if not self.run.kept:
             return tuple(mixing)
         own = [] if self.run.state.plan.stage else self.sampler.problems(self.run.state, slow=bool(mixing))
-        return *mixing, *own, *verdict.of_density(self.sampler.density, self.kept())
+        return *verdict.of_weights(self.kept()), *mixing, *own, *verdict.of_density(self.sampler.density, self.kept())
 
     def _cut_short(self, kind: str, cause: str, advice: str) -> Problem:
         when = f"at draw {self.kept().length:,} of each chain" if self.run.kept else "before it had a draw to keep"
@@ -214,7 +214,11 @@ def _look(kept: Kept, slowest: np.ndarray, ess: float, limit: float) -> tuple[fl
 
     A look at the few that were slowest is often enough to tell that the run must go on.
     """
-    if len(slowest) and (factor := _shortfalls(diagnose(kept.unrolled[slowest]), ess, limit).max()) > 1:
+    if (
+        len(slowest)
+        and kept.log_weights is None
+        and (factor := _shortfalls(diagnose(kept.unrolled[slowest]), ess, limit).max()) > 1
+    ):
         return factor, slowest
     factors = _shortfalls(kept.diagnostics, ess, limit)
     return factors.max(), np.argsort(-factors)[: 0 if len(factors) < 6 else 1 + len(factors) // 16]

@@ -11,7 +11,7 @@ import numpy as np
 from ulam.core.errors import InputError
 from ulam.core.space import Point, Space
 from ulam.mcmc.sampler import Chunk
-from ulam.stats import circular
+from ulam.stats import circular, weights
 from ulam.stats.diagnostics import Diagnostics, diagnose
 from ulam.targets.density import Witness
 
@@ -51,7 +51,9 @@ class Kept:
     def values(self, name: str) -> np.ndarray:
         """A view `(chain, draw, *shape)` of one parameter."""
         rows = np.moveaxis(self.table[self.space.rows[name]], 0, 2)
-        return rows.reshape(*rows.shape[:2], *self.space.domains[name].shape)
+        return rows.reshape(*rows.shape[:2], *self.space.domains[name].shape).astype(
+            self.space.domains[name].dtype, copy=False
+        )
 
     def point(self, chain: int, draw: int) -> dict[str, np.ndarray]:
         return {name: self.values(name)[chain, draw] for name in self.space.domains}
@@ -87,4 +89,29 @@ class Kept:
 
     @cached_property
     def diagnostics(self) -> Diagnostics:
-        return diagnose(self.unrolled)
+        """Weighted draws are independent, so all that counts is the worth of their weights."""
+        if self.log_weights is None:
+            return diagnose(self.unrolled)
+        ess = np.full(len(self.table), max(1.0, weights.effective_size(self.log_weights)))
+        return Diagnostics(ess, ess, np.ones(len(ess)))
+
+    @property
+    def log_weights(self) -> np.ndarray | None:
+        return self.stats["log_weight"].ravel() if "log_weight" in self.stats else None
+
+    @cached_property
+    def unweighted(self) -> Kept:
+        """As many draws, resampled if they have weights. The same weights always give the same choice."""
+        if self.log_weights is None or self.log_weights.max() == -np.inf:
+            return self
+        shape = self.table.shape[1:]
+        chains, draws = np.divmod(
+            weights.resampled(self.log_weights, np.random.default_rng(0)).reshape(shape), self.length
+        )
+        stats = {name: column[chains, draws] for name, column in self.stats.items() if name != "log_weight"}
+        return Kept(
+            self.space,
+            self.table[:, chains, draws],
+            stats,
+            {name: blob[chains, draws] for name, blob in self.blobs.items()},
+        )

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ulam.core.domains import Simplex
+from ulam.core.domains import Integers, Simplex
 from ulam.core.errors import InputError
+from ulam.independent.methods import Independent, Inversion
+from ulam.independent.sampler import Independently, is_plain
 from ulam.mcmc.ensemble.sampler import LARGEST, Guided
 from ulam.mcmc.hamiltonian import Hamiltonian
 from ulam.mcmc.hastings import Hastings
@@ -22,6 +24,9 @@ from ulam.targets.compiled import Compiled, trace_density
 from ulam.targets.density import Density
 from ulam.targets.proposal import Proposal
 from ulam.targets.tracing import Trace, bounds
+
+
+AnyMethod = Method | Independent
 
 
 class Route(NamedTuple):
@@ -41,23 +46,28 @@ class Choice:
     """It reads the density's data once, so it serves one call."""
 
     caller: Caller
-    asked: Method | None
+    asked: AnyMethod | None
     init: Any
 
     @cached_property
     def _trace(self) -> Trace:
         return trace_density(self.caller.user)
 
-    def density(self, route: Route) -> tuple[Density, Method]:
-        user, asked = self.caller.user, self.asked
-        is_plain = isinstance(asked, MetropolisHastings) or (isinstance(asked, Metropolis) and asked.scale is not None)
-        space = user.space.plain() if is_plain else user.space
+    def density(self, route: Route) -> tuple[Density, AnyMethod]:
+        user, is_in_python = self.caller.user, bool(route.why_python or self._trace.closure is None)
+        asked = self._for_one_number(is_in_python) or self.asked
+        in_own_terms = isinstance(asked, MetropolisHastings) or (
+            isinstance(asked, Metropolis) and asked.scale is not None
+        )
+        in_own_terms |= isinstance(asked, Independent) and is_plain(asked, len(user.space.labels))
+        space = user.space.plain() if in_own_terms else user.space
         density: Density
-        if route.why_python or self._trace.closure is None:
-            density = BlackBox(self.caller, space, route.why_python or f"{user.name} {self._trace.obstacle}")
+        if is_in_python:
+            caller = replace(self.caller, forgives=isinstance(asked, Independent))
+            density = BlackBox(caller, space, route.why_python or f"{user.name} {self._trace.obstacle}")
             method = asked or (NUTS() if density.has_gradient and not route.why_not_nuts else Ensemble())
         else:
-            if self._trace.support and not is_plain:
+            if self._trace.support and not in_own_terms:
                 space = space.narrowed(
                     *bounds.limits(self._trace.support, len(space.labels)), space.given_starts(self.init)
                 )
@@ -73,7 +83,25 @@ class Choice:
             )
         return density, method
 
-    def sampler(self, density: Density, method: Method, ess: float, keys: np.ndarray, position: np.ndarray) -> Sampler:
+    def _for_one_number(self, is_in_python: bool) -> Inversion | None:
+        """Inversion if it is the default. It is the only method for a whole number, and serves only for one number."""
+        space, asked = self.caller.user.space, self.asked
+        whole = [name for name, domain in space.domains.items() if isinstance(domain, Integers)]
+        if whole and (len(space.labels) > 1 or not isinstance(asked, Inversion | None)):
+            raise InputError(
+                f"{whole[0]} is a whole number, which can be sampled only by itself and by Inversion. Sum it out of the density."
+            )
+        if isinstance(asked, Inversion) and len(space.labels) > 1:
+            raise InputError(
+                f"Inversion needs a space of one number, but this has {len(space.labels)}. Leave method out."
+            )
+        return Inversion() if not asked and len(space.labels) == 1 and (whole or not is_in_python) else None
+
+    def sampler(
+        self, density: Density, method: AnyMethod, ess: float, keys: np.ndarray, position: np.ndarray
+    ) -> Sampler:
+        if isinstance(method, Independent):
+            return Independently(density, method, self.caller.user.space.plain().given_starts(self.init))
         if isinstance(method, NUTS):
             return Hamiltonian(density, method, may_give_up=not self.asked and density.space.size <= LARGEST)
         if isinstance(method, MetropolisHastings):

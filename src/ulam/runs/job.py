@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -12,14 +13,16 @@ import numpy as np
 
 from ulam.core.errors import InputError, Problem
 from ulam.core.space import Space
+from ulam.independent.methods import Independent, Rejection
+from ulam.independent.sampler import Independently
 from ulam.mcmc.driver import Driver, Goal, Report, Run
 from ulam.mcmc.ensemble.sampler import LARGEST
 from ulam.mcmc.hastings import Hastings
-from ulam.mcmc.methods import NUTS, Method
+from ulam.mcmc.methods import NUTS
 from ulam.mcmc.sampler import Sampler, Unsuitable
 from ulam.runs import snapshots
 from ulam.runs.checkpoint import Checkpoint, check_setup, is_unchanged
-from ulam.runs.choice import Choice, Detour, Route
+from ulam.runs.choice import AnyMethod, Choice, Detour, Route
 from ulam.runs.result import Result, describe_method
 from ulam.targets.black_box import BlackBox
 from ulam.targets.calls import Caller
@@ -29,6 +32,11 @@ from ulam.targets.starts import Starts, find_starts, refuse
 
 _UNFINISHED = Problem("unfinished", "The run was still under way. Call sample with this checkpoint to finish it.")
 
+_FINDINGS = {
+    "acceptance_rate": "The acceptance rate was {acceptance_rate:.3g}, under a log bound of {log_bound:.6g}.",
+    "pareto_k": "The weights have an ESS of {ess:,.0f} and a Pareto k of {pareto_k:.2f}.",
+}
+
 
 @dataclass(frozen=True)
 class Job:
@@ -36,14 +44,14 @@ class Job:
 
     caller: Caller
     is_opaque: bool
-    method: Method | None
+    method: AnyMethod | None
     init: Any
     keys: np.ndarray  # one for each chain
     is_seeded: bool
-    warmup: int | None
-    thin: int
     workers: Any
-    checkpoint: Checkpoint | None
+    warmup: int | None = None
+    thin: int = 1
+    checkpoint: Checkpoint | None = None
 
     def setup(self) -> dict[str, Any]:
         method = self.method and describe_method(self.method)
@@ -115,23 +123,30 @@ class Call:
             finally:
                 self._evaluations = density.evaluations
 
-    def _begin(self, density: Density, method: Method, route: Route) -> tuple[Sampler, Run]:
+    def _begin(self, density: Density, method: AnyMethod, route: Route) -> tuple[Sampler, Run]:
         job, given = self.job, density.space.given_starts(self.job.init)
         rng = np.random.default_rng(job.keys[0])
         starts = find_starts(density, given, len(job.keys), rng, with_gradient=isinstance(method, NUTS))
+        # Independent methods make a search of their own, which may well succeed where this one fails.
+        is_independent = isinstance(method, Independent)
+        if starts.usable.any() or not is_independent:
+            self._vet(density, starts, route, searched=bool(np.isnan(given).any()))
+        sampler = self._choice.sampler(density, method, self.goal.ess, job.keys, starts.position)
+        state = sampler.start(sampler.blank(starts, job.keys, job.warmup))
+        reach = math.inf if is_independent else 0.0 if density.is_compiled else float(abs(starts.position).max())
+        return sampler, Run(state, reach=reach)
+
+    def _vet(self, density: Density, starts: Starts, route: Route, searched: bool) -> None:
         if isinstance(density, Compiled):
             _check(density, starts.position, starts.lp, route)
         if not starts.usable.any():
-            if not job.method and (np.isfinite(starts.lp) & ~np.isfinite(starts.gradient).all(axis=1)).any():
+            if not self.job.method and (np.isfinite(starts.lp) & ~np.isfinite(starts.gradient).all(axis=1)).any():
                 raise Unsuitable("the gradient of the density is not finite at the start")
-            refuse(density, starts, searched=bool(np.isnan(given).any()))
+            refuse(density, starts, searched)
         if isinstance(density, BlackBox):
-            density.check(starts, has_own_workers=isinstance(job.workers, Real) and job.workers != 1)
-        sampler = self._choice.sampler(density, method, self.goal.ess, job.keys, starts.position)
-        state = sampler.start(sampler.blank(starts, job.keys, job.warmup))
-        return sampler, Run(state, reach=0.0 if density.is_compiled else float(abs(starts.position).max()))
+            density.check(starts, has_own_workers=isinstance(self.job.workers, Real) and self.job.workers != 1)
 
-    def _resume(self, density: Density, method: Method, earlier: Result) -> tuple[Sampler, Run]:
+    def _resume(self, density: Density, method: AnyMethod, earlier: Result) -> tuple[Sampler, Run]:
         job, saved, name = self.job, earlier.state, self._earlier_name
         if earlier.setup["coordinates"] != [_digest(density.space), density.is_compiled]:
             raise self._changed()
@@ -153,7 +168,7 @@ class Call:
             run = run._replace(target=run.made // job.thin, expected=0.0, slowest=run.slowest[:0])
         return sampler, run
 
-    def _drive(self, driver: Driver, method: Method, route: Route) -> Result:
+    def _drive(self, driver: Driver, method: AnyMethod, route: Route) -> Result:
         checkpoint, density = self.job.checkpoint, driver.sampler.density
 
         def result(problems: tuple[Problem, ...] = (_UNFINISHED,)) -> Result:
@@ -181,9 +196,15 @@ class Call:
             final.save(checkpoint.path)
         return final
 
-    def _result(self, driver: Driver, method: Method, route: Route, problems: tuple[Problem, ...]) -> Result:
+    def _result(self, driver: Driver, method: AnyMethod, route: Route, problems: tuple[Problem, ...]) -> Result:
         sampler, density, kept = driver.sampler, driver.sampler.density, driver.kept()
-        lines = [driver.describe()]
+        lines, findings = [driver.describe()], {}
+        if isinstance(sampler, Independently):
+            findings = sampler.findings(driver.run.state, kept)
+            lines += [line.format(**findings) for name, line in _FINDINGS.items() if name in findings]
+            problems += tuple(sampler.missed_mass(findings))
+            if isinstance(method, Rejection) and method.proposal is not None:
+                method = replace(method, log_bound=findings["log_bound"])
         if reason := density.reason or sampler.engine_reason:
             lines.append(f"{'XLA' if sampler.engine == 'xla' else 'Python'} ran it because {reason}.")
         if route.why_not_nuts:
@@ -195,7 +216,9 @@ class Call:
             "goal": list(self.goal[:2]),
         }
         state = snapshots.flatten(driver.run) | {"fingerprint": density.fingerprint(), "init": self._starts}
-        return Result(kept, method, sampler.engine, "\n".join(lines), problems, density.evaluations, setup, state)
+        return Result(
+            kept, method, sampler.engine, "\n".join(lines), problems, density.evaluations, setup, state, findings
+        )
 
 
 def _check(density: Compiled, free: np.ndarray, lp: np.ndarray, route: Route) -> None:

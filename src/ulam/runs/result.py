@@ -4,43 +4,55 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ulam.core.domains import circle, real
+from ulam.core.domains import Domain, circle, integers, real
 from ulam.core.errors import InputError, Problem
+from ulam.core.estimate import Estimate
 from ulam.core.space import Space
+from ulam.independent.given import signature
+from ulam.independent.methods import Importance, Inversion, Rejection
 from ulam.io import containers, netcdf
 from ulam.mcmc.kept import Kept
-from ulam.mcmc.methods import NUTS, Ensemble, Method, Metropolis
+from ulam.mcmc.methods import NUTS, Ensemble, Metropolis
+from ulam.runs.choice import AnyMethod
+from ulam.stats.averages import average
+from ulam.targets.pointwise import at_each
 
 if TYPE_CHECKING:
     import xarray as xr
 
 FORMAT = 1
-_METHODS: dict[str, Any] = {"NUTS": NUTS, "Ensemble": Ensemble, "Metropolis": Metropolis}
+_METHODS: dict[str, Any] = {"NUTS": NUTS, "Ensemble": Ensemble, "Metropolis": Metropolis, "Inversion": Inversion}
 
 
 @dataclass(frozen=True)
 class Result:
     kept: Kept
-    method: Method | str  # only its name, if it holds functions that could not be saved
+    method: AnyMethod | str  # only its name, if it holds functions that could not be saved
     engine: str
     heading: str
     problems: tuple[Problem, ...]
     evaluations: int
     setup: dict[str, Any]  # what a call must agree with to carry the run on
     state: dict[str, Any]  # arrays, numbers and strings to carry it on from
+    findings: dict[str, float] = field(default_factory=dict)
+
+    def average(self, g: Callable[..., Any]) -> tuple[Estimate, Any]:
+        """The mean of `g`, with the run's problems and then its own; and the deviation of `g`."""
+        kept = self.kept
+        points = {name: kept.values(name).reshape(-1, *domain.shape) for name, domain in kept.space.domains.items()}
+        values = at_each("g", g, kept.space, points)
+        mean, error, sd, problems = average(values.reshape(*kept.table.shape[1:], *values.shape[1:]), kept.log_weights)
+        return Estimate(mean, error, self.evaluations, (*self.problems, *problems)), sd
 
     def tree(self) -> xr.DataTree:
-        kept = self.kept
-        groups = {"posterior": {name: kept.values(name) for name in kept.space.domains}, "sample_stats": kept.stats}
-        return containers.data_tree(
-            groups | ({"blobs": kept.blobs} if kept.blobs else {}), {"inference_library": "ulam"}
-        )
+        return containers.data_tree(_groups(self.kept.unweighted), {"inference_library": "ulam"})
 
     def save(self, path: Path) -> None:
         if unfit := [name for name, blob in self.kept.blobs.items() if blob.dtype.kind not in "biufcU"]:
@@ -52,11 +64,17 @@ class Result:
             "parameters": list(self.kept.space.domains),
             "angles": [name for name, domain in self.kept.space.domains.items() if domain.is_angle],
             "method": describe_method(self.method),
-            **{name: getattr(self, name) for name in ("engine", "heading", "problems", "evaluations", "setup")},
+            **{
+                name: getattr(self, name)
+                for name in ("engine", "heading", "problems", "evaluations", "setup", "findings")
+            },
             "state": {name: value for name, value in self.state.items() if name not in arrays},
             "arrays": {name: (array.dtype.str, array.shape) for name, array in arrays.items()},
         }
-        tree = self.tree()
+        groups = _groups(self.kept.unweighted) | (
+            {} if self.kept.unweighted is self.kept else _groups(self.kept, "weighted_")
+        )
+        tree = containers.data_tree(groups, {"inference_library": "ulam"})
         tree["ulam"] = containers.packed(list(arrays.values()), {"description": json.dumps(description)})
         tree.attrs["ulam_format"] = FORMAT
         netcdf.write(path, tree)
@@ -74,8 +92,23 @@ class Result:
             raise InputError(f"{path} was saved by ulam, but has been changed or damaged since: {error!r}.") from None
 
 
-def describe_method(method: Method | str) -> dict[str, Any]:
+def _groups(kept: Kept, prefix: str = "") -> dict[str, dict[str, np.ndarray]]:
+    groups = {
+        "posterior": {name: kept.values(name) for name in kept.space.domains},
+        "sample_stats": kept.stats,
+        "blobs": kept.blobs,
+    }
+    return {prefix + name: group for name, group in groups.items() if group}
+
+
+def describe_method(method: AnyMethod | str) -> dict[str, Any]:
     """Its name and its settings, as JSON gives them back."""
+    if isinstance(method, Rejection | Importance):
+        return {
+            "name": str(method),
+            "proposal": signature(method.proposal),
+            "log_bound": getattr(method, "log_bound", None),
+        }
     if isinstance(method, str) or str(method) not in _METHODS:
         return {"name": str(method)}
     settings = json.dumps(dataclasses.asdict(method), default=lambda value: np.asarray(value).tolist())
@@ -84,16 +117,17 @@ def describe_method(method: Method | str) -> dict[str, Any]:
 
 def _from_tree(tree: xr.DataTree) -> Result:
     description = json.loads(tree["ulam"].attrs["description"])
-    posterior, stats, blobs = (containers.arrays_of(tree, group) for group in ("posterior", "sample_stats", "blobs"))
-    values = {name: posterior[name] for name in description["parameters"]}
-    space = Space(
-        {name: (circle if name in description["angles"] else real)(*x.shape[2:]) for name, x in values.items()}
+    prefix = "weighted_" * ("weighted_posterior" in tree)
+    posterior, stats, blobs = (
+        containers.arrays_of(tree, prefix + group) for group in ("posterior", "sample_stats", "blobs")
     )
+    values = {name: posterior[name] for name in description["parameters"]}
+    space = Space({name: _domain(x, name in description["angles"]) for name, x in values.items()})
     table = np.concatenate([np.moveaxis(x.reshape(*stats["lp"].shape, -1), 2, 0) for x in values.values()])
     name = description["method"].pop("name")
     arrays = containers.unpacked(tree["ulam"], list(description["arrays"].values()))
     return Result(
-        Kept(space, np.ascontiguousarray(table), stats, blobs),
+        Kept(space, np.ascontiguousarray(table, float), stats, blobs),
         _METHODS[name](**description["method"]) if name in _METHODS else name,
         description["engine"],
         description["heading"],
@@ -101,4 +135,11 @@ def _from_tree(tree: xr.DataTree) -> Result:
         description["evaluations"],
         description["setup"],
         description["state"] | dict(zip(description["arrays"], arrays)),
+        description.get("findings", {}),
     )
+
+
+def _domain(values: np.ndarray, is_angle: bool) -> Domain:
+    if values.dtype.kind == "i":
+        return integers(values.max() + 1, *values.shape[2:])
+    return (circle if is_angle else real)(*values.shape[2:])

@@ -6,6 +6,7 @@ import numpy as np
 
 from ulam.core.errors import Problem
 from ulam.core.space import label
+from ulam.stats import weights
 from ulam.stats.diagnostics import mean_error
 from ulam.stats.tails import pareto_shape
 
@@ -13,27 +14,31 @@ _HEAVIEST = 0.7  # Beyond this Pareto shape, no practical number of draws gives 
 _FEWEST_EVENTS = 10
 
 
-def average(values: np.ndarray) -> tuple[Any, Any, list[Problem]]:
-    """The mean of values `(chain, draw, *shape)` of a function g, its error, and any problems."""
+def average(values: np.ndarray, log_weights: np.ndarray | None = None) -> tuple[Any, Any, Any, list[Problem]]:
+    """The mean of values `(chain, draw, *shape)` of a function g, its error, their deviation, and any problems."""
     shape, total = values.shape[2:], values.shape[0] * values.shape[1]
     table = np.ascontiguousarray(np.moveaxis(values.reshape(*values.shape[:2], -1), 2, 0))
-    mean, sd, error = mean_error(table)
+    shares = None if log_weights is None else weights.normalised(log_weights)
+    mean, sd, error = mean_error(table) if shares is None else weights.mean_error(shares, table.reshape(-1, total))
+    scale = 1.0 if shares is None else total * shares.reshape(table.shape[1:])
     found: dict[str, str] = {}
     for k, row in enumerate(table):
         name = label("g", np.unravel_index(k, shape) if shape else ())
         usual = np.partition(row.ravel(), total // 2)[total // 2]
-        unusual = row != usual
+        unusual = (row != usual) & (scale > 0)
         # A chain lingers, so it is the separate visits that count.
         events = np.count_nonzero(unusual[:, 0]) + np.count_nonzero(unusual[:, 1:] & (row[:, 1:] != row[:, :-1]))
+        is_extreme = (abs(row - mean[k]) * scale).max() > 10 * sd[k]
         # A function that is constant has an exact mean. One that is always 0 or 1 is a rare event that never came.
         if events < _FEWEST_EVENTS and (events or usual in (0, 1)):
             error[k] = error[k] if events else 1 / total
             message = f"{name} differs from {usual:g} only {events} times in {total:,} draws, too few for an error bar."
             found.setdefault("rare_event", f"{message} Unless it is constant, call extend() with a larger ess.")
-        elif sd[k] and (weight := pareto_shape(abs(row - usual))) > _HEAVIEST and abs(row - mean[k]).max() > 10 * sd[k]:
+        elif sd[k] and is_extreme and (weight := pareto_shape(abs(row - usual) * scale)) > _HEAVIEST:
             message = f"{name} has a heavy tail (Pareto k = {weight:.2f}): its mean may not exist."
             found.setdefault("heavy_tail", f"{message} Use a quantile, or a bounded function.")
         elif not sd[k]:
             error[k] = 0
     problems = [Problem(*item) for item in found.items()]
-    return (mean.reshape(shape), error.reshape(shape), problems) if shape else (mean.item(), error.item(), problems)
+    mean, error, sd = (each.reshape(shape) if shape else each.item() for each in (mean, error, sd))
+    return mean, error, sd, problems

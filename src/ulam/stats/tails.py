@@ -5,13 +5,13 @@ import math
 import numpy as np
 
 
-def pareto_shape(values: np.ndarray) -> float:
+def pareto_shape(values: np.ndarray, total: int | None = None) -> float:
     """The shape k of a generalised Pareto law fitted to the largest values. Moments of order 1 / k and up are infinite.
 
     The fit is Zhang and Stephens' (2009), to the tail and with the prior that Vehtari and others (2024) recommend.
-    It is NaN if the tail is too short or too tied to fit.
+    It is NaN if the tail is too short or too tied to fit. The values may be only the largest of a `total`.
     """
-    count = int(min(values.size / 5, 3 * math.sqrt(values.size)))
+    count = int(min((total or values.size) / 5, 3 * math.sqrt(total or values.size), values.size - 1))
     if count < 20:
         return math.nan
     tail = np.sort(np.partition(values.ravel(), -count - 1)[-count - 1 :])

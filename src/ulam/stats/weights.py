@@ -28,17 +28,17 @@ def effective_size(logs: np.ndarray) -> float:
     return float(1 / (normalised(logs) ** 2).sum()) if logs.max() > -np.inf else 0.0
 
 
-def tail_shape(terms: np.ndarray) -> float:
-    """The Pareto k of positive terms. It is 0 if the largest are equal, or too few to tell."""
+def tail_shape(terms: np.ndarray, total: int | None = None) -> float:
+    """The Pareto k of positive terms, or of the largest of a `total`. It is 0 if they are equal, or too few to tell."""
     is_even = terms.max() <= np.median(terms) * (1 + 1e-6)
-    return 0.0 if is_even else float(np.nan_to_num(pareto_shape(terms[terms > 0])))
+    return 0.0 if is_even else float(np.nan_to_num(pareto_shape(terms[terms > 0], total)))
 
 
-def heavy_tail(terms: np.ndarray) -> float | None:
-    """The Pareto k of positive terms, if it is too large for their mean to have an error bar."""
-    if not terms.max() > _DOMINANT * terms.sum() / max(1, np.count_nonzero(terms)):
+def heavy_tail(terms: np.ndarray, total: int | None = None, mean: float | None = None) -> float | None:
+    """The same, if it is too large for their mean to have an error bar."""
+    if not terms.max() > _DOMINANT * (terms.sum() / max(1, np.count_nonzero(terms)) if mean is None else mean):
         return None
-    return shape if (shape := tail_shape(terms)) > _HEAVIEST else None
+    return shape if (shape := tail_shape(terms, total)) > _HEAVIEST else None
 
 
 def log_mean(logs: np.ndarray) -> tuple[float, float]:

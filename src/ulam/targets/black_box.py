@@ -6,6 +6,7 @@ import itertools
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import jax
@@ -30,7 +31,7 @@ _kernels: Recent[Any] = Recent(32)
 
 
 class BlackBox(Density):
-    is_compiled, may_jump = False, False
+    is_compiled, may_jump, engine = False, False, "python"
 
     def __init__(self, caller: Caller, space: Space, reason: str) -> None:
         super().__init__(caller.user, space)
@@ -123,6 +124,11 @@ class BlackBox(Density):
 
     def answer(self, point: Point) -> Witness:
         return self.answers([point])[0]
+
+    def call_user(self, point: Point) -> float:
+        if np.isnan(value := self.answer(point).value) and self.caller.forgives:
+            replace(self.caller, forgives=False)(_as_batch([point]))
+        return value
 
     def answers(self, points: list[Point]) -> list[Witness]:
         self.evaluations += len(points)

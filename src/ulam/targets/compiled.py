@@ -101,6 +101,10 @@ class Compiled(Density):
     def means(self) -> Means:
         return Means.of_formula(self._closure)
 
+    @property
+    def engine(self) -> str:
+        return self.batched("log_density").engine
+
     def kernel(self, key: Hashable, make: Callable[[], Item]) -> Item:
         return self.model.kernels.get(key, make)
 

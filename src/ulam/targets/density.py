@@ -64,6 +64,11 @@ class Density(ABC):
     @abstractmethod
     def means(self) -> Means: ...
 
+    @property
+    @abstractmethod
+    def engine(self) -> str:
+        """What `values` runs on."""
+
     @abstractmethod
     def values(self, free: np.ndarray) -> np.ndarray:
         """The log density in free coordinates at each row of `free`."""

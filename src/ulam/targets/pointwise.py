@@ -47,10 +47,22 @@ class Pointwise:
             self.reason = trace.obstacle and f"{self.user.name} {trace.obstacle}"
 
     @staticmethod
-    def of(name: str, function: Any, space: Space, args: Any = (), kwargs: Any = None, *, is_density: bool) -> Pointwise:
+    def of(
+        name: str,
+        function: Any,
+        space: Space,
+        args: Any = (),
+        kwargs: Any = None,
+        *,
+        is_density: bool,
+        may_take_some: bool = False,
+    ) -> Pointwise:
         """For a function that may be marked with `opaque`, and that a search will call far from where it matters."""
         marked = function if isinstance(function, Opaque) else Opaque(function)
-        user = UserFunction(name, marked.function, space, args, {} if kwargs is None else kwargs)
+        if may_take_some:
+            user = UserFunction.of_some(name, marked.function, space)
+        else:
+            user = UserFunction(name, marked.function, space, args, {} if kwargs is None else kwargs)
         caller = (Caller if is_density else ArrayCaller)(user, marked.vectorized, marked.gradient, forgives=True)
         return Pointwise(caller, is_opaque=marked is function)
 
@@ -147,9 +159,10 @@ def telling(values: np.ndarray, count: int) -> list[int]:
     return sorted({*order[:ends].tolist(), *order[-ends:].tolist(), *range(0, len(sums), 2 * len(sums) // count + 1)})
 
 
-def at_each(user: UserFunction, points: Point) -> np.ndarray:
-    """The finite values `(count, *shape)` at points whose arrays have a leading axis."""
-    function = Pointwise(ArrayCaller(user))
+def at_each(name: str, g: Any, space: Space, points: Point) -> np.ndarray:
+    """The finite values `(count, *shape)` of a function of some of the names, at points with a leading axis."""
+    function = Pointwise.of(name, g, space, is_density=False, may_take_some=True)
+    points = {name: points[name] for name in function.user.space.domains}
 
     def work() -> np.ndarray:
         values = function(points)
@@ -159,7 +172,6 @@ def at_each(user: UserFunction, points: Point) -> np.ndarray:
     function.own(row(points, 0))
     values = until_matched(work)
     if not (finite := np.isfinite(values).all(axis=1)).all():
-        k = np.argmin(finite)
-        found = values[k].reshape(function.shape)
-        raise InputError(f"{user.name} must be finite, but is {found} at {describe(row(points, k))}.")
+        found = function.own(point := row(points, np.argmin(finite))).reshape(function.shape)
+        raise InputError(f"{name} must be finite, but is {found} at {describe(point)}.")
     return values.reshape(len(values), *function.shape)

@@ -46,12 +46,12 @@ class Means(NamedTuple):
         """With rows of numbers that the user has given. Those with a NaN are left out."""
         return self._replace(landmarks=(*(point for point in points if not np.isnan(point).any()), *self.landmarks))
 
-    def numbers(self) -> np.ndarray:
-        """The landmarks and their negatives, in order, with a point between each two. Small arrays come first."""
+    def numbers(self, between: bool = True) -> np.ndarray:
+        """The landmarks and their negatives, in order, and a point `between` each two. Small arrays come first."""
         flat = np.concatenate([[0.0], *(array.ravel() for array in sorted(self.landmarks, key=np.size))])
         flat = flat[:_MOST_LANDMARKS][np.isfinite(flat[:_MOST_LANDMARKS])]
         marks = np.unique([flat, -flat])
-        return np.sort(np.concatenate([marks, marks[1:] / 2 + marks[:-1] / 2]))
+        return np.sort(np.concatenate([marks, marks[1:] / 2 + marks[:-1] / 2])) if between else marks
 
 
 def _fit_to_mark(values: Iterable[Any]) -> tuple[np.ndarray, ...]:

@@ -26,7 +26,9 @@ class Runner:
 
     def __call__(self, shared: list[Any], own: list[Any]) -> list[np.ndarray]:
         return [
-            result.swapaxes(1, 2).reshape(len(result) * self._width, *array.shape)[: len(own[0])].astype(array.dtype, copy=False)
+            result.swapaxes(1, 2)
+            .reshape(len(result) * self._width, *array.shape)[: len(own[0])]
+            .astype(array.dtype, copy=False)
             for result, array in zip(self.in_groups(shared, own), self._native.outputs)
         ]
 

@@ -1,0 +1,143 @@
+"""`expect`: the mean of a function under a density, by whichever method suits the density."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ulam.core.domains import Integers
+from ulam.core.errors import announce
+from ulam.core.estimate import Estimate, History
+from ulam.core.inputs import check_device, deadline_after, generator
+from ulam.core.progress import Progress
+from ulam.core.space import Space
+from ulam.integrals import flat_space
+from ulam.integration import means
+from ulam.integration.goal import Goal
+from ulam.integration.integrand import Integrand
+from ulam.mcmc import driver
+from ulam.runs.choice import AnyMethod
+from ulam.runs.job import Call, Job
+from ulam.runs.result import Result
+from ulam.sampling import job_for
+from ulam.targets.pointwise import Pointwise, until_matched
+from ulam.targets.workers import check_workers
+
+_FEW = 10  # dimensions, in which a fitted chart is worth a try
+_FIRST_ESS, _MOST_ESS = 2000, 2e7
+_NUMBERS_A_RUN = 1 << 22  # Further draws come from fresh runs, so that memory stays flat.
+
+
+def expect(
+    g: Callable[..., Any],
+    log_density: Callable[..., Any],
+    space: Any,
+    *,
+    rtol: float = 1e-2,
+    atol: float | None = None,
+    method: AnyMethod | None = None,
+    max_evaluations: int | None = None,
+    init: Any = None,
+    args: Sequence[Any] = (),
+    kwargs: Mapping[str, Any] | None = None,
+    rng: Any = None,
+    progress: bool | None = None,
+    workers: int | Executor | None = None,
+    device: str | None = None,
+    max_seconds: float | None = None,
+) -> Estimate:
+    """The mean of `g` under a density that is known up to a constant, to an error of `max(atol, rtol * |value|)`.
+
+    In up to ten dimensions it integrates, if a map can be fitted to the density. Rare events and separate modes then
+    get their right weight. Otherwise, or with a `method` of `sample`'s, it averages over draws.
+
+    `g` takes a point as the density does, without `args`, or only some of its names, and may return an array. The
+    options are those of `integrate` and `sample`.
+
+    >>> import ulam
+    >>> print(f"{expect(lambda x: x > 6, lambda x: -x * x / 2, ulam.real(), rng=1).value:.0e}")
+    1e-09
+    """
+    deadline = deadline_after(max_seconds)
+    check_device(device)
+    check_workers(workers)
+    own, generated = Space(space), generator(rng)
+    function = Pointwise.of("g", g, own, is_density=False, may_take_some=True)
+    with Progress(progress) as report, np.errstate(all="ignore"):
+        goal, estimate = Goal.of(rtol, atol, max_evaluations, deadline, report), None
+        if method is None and own.size <= _FEW:
+            density, seed = (
+                Pointwise.of("log_density", log_density, own, args, kwargs, is_density=True),
+                generated.integers(2**63),
+            )
+
+            def integrated() -> Estimate | None:
+                with density.on(workers):
+                    if own.size == 1 and isinstance(next(iter(own.domains.values())), Integers):
+                        return means.summed(Integrand(own, function, density))
+                    integrand = Integrand(flat_space(own), function, density, hints=own.plain().given_starts(init))
+                    return means.integrated(integrand, goal, np.random.default_rng(seed))
+
+            estimate = until_matched(integrated)
+            goal = goal._replace(most=goal.most and goal.most - density.evaluations)
+        if estimate is None:
+            options = {"method": method, "init": init, "args": args, "kwargs": kwargs, "workers": workers}
+            estimate = _over_draws(g, lambda: job_for(log_density, own, rng=generated, **options), goal)
+    announce(estimate.problems)
+    return estimate
+
+
+def _over_draws(g: Callable[..., Any], new_job: Callable[[], Job], goal: Goal) -> Estimate:
+    job, result, ess = new_job(), None, float(_FIRST_ESS)
+    most_a_run = max(_FIRST_ESS, _NUMBERS_A_RUN / (8 + len(job.caller.user.space.labels)))
+    finished: list[tuple[float, Estimate]] = []
+    stages = []
+    while True:
+        call = Call(
+            job, driver.Goal(ess, remedies=result is None), goal.report, goal.deadline, may_start_over=result is None
+        )
+        result, job = call.run(result), call.job
+        latest, spread = result.average(g)
+        estimate = _pooled([*finished, (ess, latest)])
+        stages.append((estimate.evaluations, estimate.value, estimate.error))
+        shortfall = float(np.max(goal.shortfalls(estimate.value, estimate.error, spread)))
+        kinds, total = dict(estimate.problems).keys(), sum(each for each, _ in finished) + _reached(result)
+        growth = max(shortfall**2, 8 * ("rare_event" in kinds and total < 100 * _FIRST_ESS))
+        room = (
+            goal.most / estimate.evaluations
+            if goal.most
+            else min(_MOST_ESS, 1e8 * total / estimate.evaluations * (1 if result.engine != "python" else 0.04)) / total
+        )
+        if growth <= 1 or kinds - {"rare_event"} or room < 1.1 or goal.is_late:
+            break
+        wanted = total * min(8, 1.1 * growth + 0.05, room / 1.05) - sum(each for each, _ in finished)
+        if ess >= most_a_run:
+            finished.append((ess, latest))
+            job, result, wanted = new_job(), None, math.inf
+        ess = min(wanted, most_a_run)
+    missed = (
+        []
+        if kinds & {"time", "interrupted"}
+        else goal.missed("g", np.max(estimate.error), shortfall, estimate.evaluations, False)
+    )
+    return replace(estimate, problems=(*estimate.problems, *missed), history=History(*map(np.array, zip(*stages))))
+
+
+def _reached(result: Result) -> float:
+    return float(np.nan_to_num(result.kept.diagnostics.ess_bulk, nan=1.0).min())
+
+
+def _pooled(runs: list[tuple[float, Estimate]]) -> Estimate:
+    """Weights go by the effective draws asked for. To go by the errors would favour runs that missed a tail."""
+    total = sum(ess for ess, _ in runs)
+    value = sum(ess / total * run.value for ess, run in runs)
+    error = np.hypot.reduce([ess / total * run.error for ess, run in runs], axis=0)
+    problems = {problem.kind: problem for _, run in runs for problem in run.problems}
+    return Estimate(
+        value, error if error.ndim else error.item(), sum(run.evaluations for _, run in runs), tuple(problems.values())
+    )

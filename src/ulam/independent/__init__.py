@@ -1,0 +1,1 @@
+"""Independent draws: by inversion, by rejection, and with importance weights."""

@@ -1,0 +1,83 @@
+"""A proposal that the user gave: one of SciPy's distributions, old or new, or a `Distribution`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ulam.core.domains import Simplex
+from ulam.core.errors import InputError
+from ulam.core.space import Space, describe
+
+_STRETCHES = np.array([-3, -1, 1.02, 1.1, 1.5, 3, 10])[:, None, None]
+
+
+def signature(law: Any) -> list[str] | None:
+    """Text by which to tell whether a run is carried on with the proposal that it began with."""
+    return None if law is None else [f"{x:.9g}" for x in np.ravel(_one(law))[:4]]
+
+
+def _one(law: Any) -> np.ndarray:
+    rng = np.random.default_rng(0)
+    try:
+        return np.asarray(law.sample((), rng=rng) if hasattr(law, "sample") else law.rvs(random_state=rng))
+    except TypeError as error:
+        raise InputError(f"proposal must have its parameters, as scipy.stats.gamma(2) has, but: {error}.") from None
+
+
+class Given:
+    """Its points are rows of all the numbers of a space. A law of one number serves for each of them independently."""
+
+    def __init__(self, law: Any, space: Space) -> None:
+        self._law, self._space, self._length = law, space, len(space.labels)
+        one = _one(law)
+        # An old-style law with arrays for parameters takes the whole shape, and any other law of vectors only the count.
+        self._takes_count = one.size > 1 and (hasattr(law, "sample") or not hasattr(law, "support"))
+        self._is_dirichlet = type(law).__name__.startswith("dirichlet")  # It takes its points in columns.
+        if one.size not in (1, self._length):
+            raise InputError(
+                f"proposal must give 1 or {self._length} numbers, as a point has, but gives shape {one.shape}."
+            )
+        if any(isinstance(domain, Simplex) for domain in space.domains.values()) and not self._is_dirichlet:
+            raise InputError(
+                "A proposal on a simplex must be a scipy.stats.dirichlet. Leave it out, to have one fitted."
+            )
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        shape = (count,) if self._takes_count else (count, self._length)
+        rows = (
+            self._law.sample(shape, rng=rng)
+            if hasattr(self._law, "sample")
+            else self._law.rvs(size=shape, random_state=rng)
+        )
+        return np.array(rows, float).reshape(count, self._length)
+
+    def log_density(self, rows: np.ndarray) -> np.ndarray:
+        if self._is_dirichlet:
+            inside, logs = (rows > 0).all(axis=1) & (abs(rows.sum(axis=1) - 1) < 1e-9), np.full(len(rows), -np.inf)
+            logs[inside] = self._law.logpdf(rows[inside].T) if inside.any() else 0
+            return logs
+        return np.reshape(self._law.logpdf(rows), (len(rows), -1)).sum(axis=1)
+
+    def check_covers(self, name: str, logs: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> None:
+        """Raise if there is mass around these draws where the proposal never goes. No weight could show that."""
+        middle, rows = (
+            np.median(rows, axis=0),
+            np.vstack([rows[:16], rows[rows.argmin(axis=0)[:8]], rows[rows.argmax(axis=0)[:8]]]),
+        )
+        probes = (middle + _STRETCHES * (rows - middle)).reshape(-1, self._length)
+        probes = probes[self.log_density(probes) == -np.inf]
+        # A density that has underflowed, far out, is no gap in the support.
+        probes = (
+            probes[self.log_density(middle + (probes - middle) / 10) > self.log_density(middle[None]) - 5]
+            if len(probes)
+            else probes
+        )
+        if len(probes) and (missed := np.nan_to_num(logs(probes), nan=-np.inf)).max() > np.nanmax(logs(rows)) - 12:
+            where = describe(self._space.point(probes[missed.argmax()]))
+            raise InputError(
+                f"The proposal must be positive wherever {name} is, but is zero at {where}. Choose a wider one, or put "
+                "its bounds in the space."
+            )

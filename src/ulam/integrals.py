@@ -1,0 +1,211 @@
+"""`integrate` and `area`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ulam.core.domains import Integers, interval
+from ulam.core.errors import InputError, announce
+from ulam.core.estimate import Estimate, History
+from ulam.core.inputs import check_device, deadline_after, generator
+from ulam.core.progress import Progress
+from ulam.core.space import Point, Space
+from ulam.independent.given import Given
+from ulam.independent.methods import HitOrMiss, Importance, MeanValue
+from ulam.integration import mixture, peaks, sobol, textbook
+from ulam.integration.converge import Rule, converge
+from ulam.integration.goal import Goal
+from ulam.integration.integrand import Integrand
+from ulam.integration.pilot import Pilot
+from ulam.integration.product import Product
+from ulam.targets.calls import opaque
+from ulam.targets.pointwise import Pointwise, until_matched
+from ulam.targets.workers import check_workers
+
+Textbook = HitOrMiss | MeanValue | Importance
+
+
+def integrate(
+    f: Callable[..., Any],
+    space: Any,
+    *,
+    rtol: float = 1e-3,
+    atol: float | None = None,
+    method: Textbook | None = None,
+    max_evaluations: int | None = None,
+    init: Any = None,
+    args: Sequence[Any] = (),
+    kwargs: Mapping[str, Any] | None = None,
+    rng: Any = None,
+    progress: bool | None = None,
+    workers: int | Executor | None = None,
+    device: str | None = None,
+    max_seconds: float | None = None,
+) -> Estimate:
+    """The integral of `f` over a space, to an error of at most `max(atol, rtol * |value|)`.
+
+    Args:
+        f: A function of one point, which returns a number or an array. It is the integrand itself, not its log.
+        space: A domain or a dict of them, as for `sample`. Bounds may be infinite.
+        rtol: The relative error to reach. With 0 and no `atol`, the run goes on to `max_evaluations`.
+        atol: An absolute error that will do. Without it, a value that cannot be told from zero is measured against the
+            integral of `|f|`.
+        method: `HitOrMiss`, `MeanValue` or `Importance`. By default, adaptive randomised quasi-Monte Carlo.
+        max_evaluations: The most points to use. By default a billion if `f` is compiled and cheap, and four million
+            if it is called in Python.
+        init: A point, or several, at which to look for a narrow peak.
+
+    The other options are those of `sample`.
+
+    >>> import ulam
+    >>> print(f"{integrate(lambda x: np.exp(-x @ x), ulam.real(2), rtol=1e-5, rng=1).value:.3f}")
+    3.142
+    """
+    deadline = deadline_after(max_seconds)
+    _check_method(method)
+    check_device(device)
+    check_workers(workers)
+    own = Space(space)
+    function = Pointwise.of("f", f, own, args, kwargs, is_density=False)
+    seed = generator(rng).integers(2**63)
+    with Progress(progress) as report, np.errstate(all="ignore"):
+        goal = Goal.of(rtol, atol, max_evaluations, deadline, report)
+
+        def work() -> Estimate:
+            with function.on(workers):
+                integrand = Integrand(flat_space(own), function, hints=own.plain().given_starts(init))
+                return _integral(integrand, method, goal, np.random.default_rng(seed))
+
+        estimate = until_matched(work)
+    announce(estimate.problems)
+    return estimate
+
+
+def flat_space(space: Space) -> Space:
+    """The same space with its circles cut open, if it can be integrated over."""
+    if whole := [name for name, domain in space.domains.items() if isinstance(domain, Integers)]:
+        raise InputError(
+            f"An integral needs a continuous space, but {whole[0]} is {space.domains[whole[0]]}. Sum over it."
+        )
+    if space.size > sobol.LARGEST - 1:
+        raise InputError(f"An integral may have at most {sobol.LARGEST - 1:,} dimensions, but this has {space.size:,}.")
+    return space.unrolled()
+
+
+def _check_method(method: Any) -> None:
+    if not isinstance(method, Textbook | None):
+        raise InputError(
+            f"method must be None, ulam.HitOrMiss(height), ulam.MeanValue() or ulam.Importance(proposal), but is {method!r}."
+        )
+
+
+def _integral(integrand: Integrand, method: Textbook | None, goal: Goal, rng: np.random.Generator) -> Estimate:
+    if method is None:
+        return converge(integrand, Pilot(integrand, goal, rng).choose().rule, goal, rng)
+    if isinstance(method, HitOrMiss):
+        terms = textbook.hit_or_miss(integrand, method.height, rng)
+    elif isinstance(method, MeanValue):
+        terms = textbook.mean_value(integrand, rng)
+    else:
+        terms = textbook.importance(integrand, _proposal(integrand, method.proposal, rng))
+    return textbook.average(integrand, terms, goal)
+
+
+def _proposal(integrand: Integrand, law: Any, rng: np.random.Generator) -> Callable[[int], tuple[Point, np.ndarray]]:
+    space = integrand.space
+    if law is None:
+        fitted = mixture.fit(integrand.terrain, peaks.summits_of(integrand.terrain, rng), rng)
+
+        def draw_fitted(count: int) -> tuple[Point, np.ndarray]:
+            placed = fitted.place(space, rng.uniform(1e-300, 1, (count, fitted.size)))
+            return placed.point, -placed.log
+
+        integrand.evaluations = 0
+        return draw_fitted
+    given, plain = Given(law, space), space.plain()
+
+    def sizes(rows: np.ndarray) -> np.ndarray:
+        point = space.point(rows)
+        return np.where(plain.holds(point), integrand.levels(point).max(axis=1), -np.inf)
+
+    def draw(count: int) -> tuple[Point, np.ndarray]:
+        rows = given.draw(count, rng)
+        return space.point(rows), given.log_density(rows)
+
+    given.check_covers(integrand.name, sizes, given.draw(1024, rng))
+    integrand.evaluations = 0
+    return draw
+
+
+def area(
+    mask: ArrayLike,
+    *,
+    rtol: float = 1e-3,
+    atol: float | None = None,
+    method: HitOrMiss | MeanValue | None = None,
+    max_evaluations: int | None = None,
+    rng: Any = None,
+    progress: bool | None = None,
+) -> Estimate:
+    """The area, in pixels, of the true part of a boolean image, from points thrown at it. A volume works too.
+
+    By default the points are quasi-random, and skip empty rows and columns; and a shape so thin that throwing would
+    take longer than counting is counted, with no error. With a `method`, they are thrown at the whole image.
+
+    >>> y, x = np.mgrid[-500:500, -500:500]
+    >>> print(f"{area(x * x + y * y < 400**2, rng=1).value / 400**2:.1f}")
+    3.1
+    """
+    _check_method(method)
+    image, generated = _as_mask(mask), generator(rng)
+    with Progress(progress) as report, np.errstate(all="ignore"):
+        goal = Goal.of(rtol, atol, max_evaluations, np.inf, report)
+        axes = range(image.ndim)
+        lines = [np.flatnonzero(image.any(axis=tuple(set(axes) - {k})) | bool(method)) for k in axes]
+        if not len(lines[0]):
+            return _counted(image)
+
+        def is_inside(x: np.ndarray) -> np.ndarray:
+            return image[tuple(line[place] for line, place in zip(lines, x.T.astype(np.intp)))]
+
+        space = Space(interval(0, list(map(len, lines))))
+        integrand = Integrand(space, Pointwise.of("mask", opaque(is_inside, vectorized=True), space, is_density=False))
+        if method:
+            estimate = _integral(integrand, method, goal, generated)
+        else:
+            rule = Rule(Product.plain(space), 0.0, np.zeros(space.size), np.zeros(1), may_jump=True)
+            estimate = converge(
+                integrand, rule, goal._replace(most=goal.most or max(1 << 20, image.size // 4)), generated
+            )
+            if estimate.problems and not goal.most:
+                return _counted(image)
+    announce(estimate.problems)
+    return estimate
+
+
+def _counted(image: np.ndarray) -> Estimate:
+    history = History(np.array([image.size]), np.array([float(np.count_nonzero(image))]), np.zeros(1))
+    return Estimate.ending(history, (), image.size, ())
+
+
+def _as_mask(mask: ArrayLike) -> np.ndarray:
+    image = np.asarray(mask)
+    if image.dtype.kind not in "biuf" or image.ndim < 2 or not image.size:
+        raise InputError(
+            f"mask must be a boolean image, but is {image.dtype} of shape {image.shape}. Pass an array of pixels."
+        )
+    if image.dtype != bool and not ((image == 0) | (image == image.max()) & (image > 0)).all():
+        raise InputError(
+            "mask must be boolean, or hold only 0 and one positive value, but it has others. Compare it with a threshold, "
+            "as in image > 127."
+        )
+    if image.dtype != bool and image.ndim == 3 and image.shape[-1] in (3, 4):
+        raise InputError(
+            f"mask must have one number a pixel, but its shape {image.shape} is that of a colour image. Pick a channel."
+        )
+    return image.astype(bool, copy=False)

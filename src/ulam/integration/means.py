@@ -1,0 +1,72 @@
+"""The mean of a function under a density, as a ratio of two integrals over the same points."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from ulam.core.errors import InputError
+from ulam.core.estimate import Estimate, History
+from ulam.exact.ends import NotIntegrable
+from ulam.exact.survey import law_of, undefined
+from ulam.integration.converge import converge
+from ulam.integration.goal import Goal
+from ulam.integration.integrand import Integrand
+from ulam.integration.pilot import Pilot, Trial
+from ulam.stats.weights import resampled
+from ulam.targets.pointwise import row
+
+_GOOD_FIT = 0.4  # effective points a point; with fewer, the chart may well have missed a part of the density
+
+
+def integrated(integrand: Integrand, goal: Goal, rng: np.random.Generator) -> Estimate | None:
+    """None if no chart fits the density."""
+    alone = replace(integrand, function=None)
+    first = Pilot(alone, goal._replace(rtol=max(goal.rtol, 1e-3), atol=None), rng).choose()
+    is_bounded = alone.space.box is not None and first.worth[0] > 100  # Even points then leave nothing out.
+    if alone.space.size > 1 and (
+        alone.problems.keys() - {"nan"} or not (is_bounded or first.worth[0] > _GOOD_FIT * len(first.sample.weights))
+    ):
+        return None
+    if not first.worth[0]:
+        return None
+    integrand.evaluations = alone.evaluations
+    _centre(integrand, first, rng)
+    try:
+        rule = Pilot(integrand, goal, rng).choose(first.rule.chart if alone.space.size > 1 else None).rule
+    except NotIntegrable as cause:
+        raise InputError(
+            f"The mean of g does not exist: for |g| times the density, {cause.why}. Use a quantile, or a bounded function."
+        ) from None
+    return converge(integrand, rule, goal, rng)
+
+
+def _centre(integrand: Integrand, trial: Trial, rng: np.random.Generator) -> None:
+    """Measure the function from its median. A large offset then costs no digits, and a rare event is all that is left."""
+    typical = row(trial.sample.point, resampled(np.log(trial.sample.weights[:, 0]), rng)[:33])
+    values = integrand(typical)[0][:, 1:]
+    integrand.origin = np.sort(np.nan_to_num(values, posinf=0, neginf=0), axis=0)[len(values) // 2]
+    integrand.hints = np.vstack([integrand.hints, np.hstack([x[:4].reshape(4, -1) for x in typical.values()])])
+
+
+def summed(integrand: Integrand) -> Estimate:
+    """Exactly, on a space of one whole number."""
+    assert integrand.density and integrand.function
+    space, density = integrand.space, integrand.density
+    ((variable, domain),) = space.domains.items()
+
+    def own(x: int) -> float:
+        return float(density.own(space.point(np.array([x])))[0])
+
+    law = law_of(integrand.terrain._replace(name=density.user.name, heights=lambda x: density(space.point(x))), own)
+    point = space.point(np.arange(int(domain.limits[1]) + 1)[:, None])
+    values, log = integrand(point)
+    terms = np.where(log[:, None] > -np.inf, values * np.exp(log - law.log_z)[:, None], 0)
+    integrand.check(point, values, log, terms)
+    if not (is_finite := np.isfinite(terms).all(axis=1)).all():
+        integrand.blame(row(point, is_finite.argmin()))
+    history = History(np.array([len(log)]), terms[:, 1:].sum(axis=0)[None], 1e-14 * abs(terms[:, 1:]).sum(axis=0)[None])
+    return Estimate.ending(
+        history, integrand.function.shape, len(log), undefined(law, density.user.name, variable, own)
+    )

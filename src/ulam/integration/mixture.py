@@ -1,0 +1,174 @@
+"""A law with heavy tails on free coordinates, fitted to a function's peaks. It is a chart, and a proposal."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import jax.scipy.special
+import numpy as np
+
+from ulam.core.space import Space
+from ulam.integration.peaks import Summits
+from ulam.integration.product import Placed, Product
+from ulam.integration.sobol import REPLICATES, Scrambles
+from ulam.stats.weights import effective_size, normalised
+from ulam.targets.terrain import Terrain
+
+_MOST_PARTS, _MOST_ROUNDS = 12, 12
+_LEAST_BASE, _LEAST_SKIRT, _LEAST_PART = 0.03, 0.08, 0.01
+_GOOD = 0.7  # effective draws a draw
+
+
+def _normal(u: Any) -> Any:
+    if isinstance(u, np.ndarray):
+        from scipy.special import ndtri
+
+        return ndtri(u)
+    return jax.scipy.special.ndtri(u)
+
+
+class Mixture(NamedTuple):
+    """Each part is a Gaussian core and a Cauchy skirt of one shape. The base covers whatever they miss."""
+
+    base: Product
+    centres: Any
+    factors: Any
+    inverses: Any
+    log_volumes: Any
+    shares: Any  # of the first core, the first skirt, and so on, and last of the base
+
+    @staticmethod
+    def of(base: Product, centres: np.ndarray, factors: np.ndarray, masses: np.ndarray, rest: float) -> Mixture:
+        """`masses` has a row for each part, with its core's and its skirt's. `rest` is the base's."""
+        parts = np.maximum(masses.sum(axis=1) / (masses.sum() + rest), _LEAST_PART)
+        skirts = np.maximum(masses[:, 1] / (masses.sum(axis=1) + 1e-300), _LEAST_SKIRT)
+        shares = np.append(np.column_stack([1 - skirts, skirts]) * parts[:, None], rest / (masses.sum() + rest))
+        shares[-1] = max(shares[-1], _LEAST_BASE)
+        # Shares that are whole numbers of Sobol's cells cut none of them.
+        counts = np.maximum(np.round(shares / shares.sum() * 256), 1)
+        counts[counts.argmax()] += 256 - counts.sum()
+        rows = abs(factors).max(axis=2, keepdims=True)  # They may differ in scale by any factor.
+        log_volumes = np.linalg.slogdet(factors / rows)[1] + np.log(rows).sum(axis=(1, 2))
+        return Mixture(base, centres, factors, np.linalg.inv(factors / rows) / rows.mT, log_volumes, counts / 256)
+
+    @property
+    def size(self) -> int:
+        """Of the cube, whose first axis picks the part."""
+        return self.base.size + 1
+
+    def free(self, space: Space, u: Any) -> Any:
+        xp, pick = u.__array_namespace__(), u[..., :1]
+        ends, within = xp.cumsum(self.shares), xp.ones_like(pick)
+        for k in range(0, len(ends) - 1, 2):
+            is_skirt = (pick >= ends[k]) & (pick < ends[k + 1])
+            # Dividing by the size of a normal makes a Cauchy; and at this quantile its size is 1.
+            within = xp.where(is_skirt, (pick - ends[k]) / self.shares[k + 1], within)
+        z = _normal(u[..., 1:]) / xp.where(within < 1, -_normal(within / 2), 1.0)
+        free = self.base.free(space, u[..., 1:])
+        for k in reversed(range(len(self.centres))):
+            free = xp.where(pick < ends[2 * k + 1], self.centres[k] + z @ self.factors[k].T, free)
+        return free
+
+    def radii(self, free: Any) -> list[Any]:
+        zs = ((free - centre) @ inverse.T for centre, inverse in zip(self.centres, self.inverses))
+        return [(z * z).sum(axis=-1) for z in zs]
+
+    def logs(self, space: Space, free: Any, radii: list[Any]) -> Any:
+        """The terms of the density, along a first axis in the order of `shares`."""
+        xp, size, terms = free.__array_namespace__(), self.base.size, []
+        for k, radius in enumerate(radii):
+            core = -radius / 2 - size / 2 * math.log(2 * math.pi)
+            skirt = math.lgamma((size + 1) / 2) - (size + 1) / 2 * (math.log(math.pi) + xp.log1p(radius))
+            terms += [core - self.log_volumes[k], skirt - self.log_volumes[k]]
+        terms.append(self.base.log_base(space, free))
+        return xp.stack([term + xp.log(share) for term, share in zip(terms, self.shares)])
+
+    def log_density(self, space: Space, free: Any) -> Any:
+        return _log_sum(self.logs(space, free, self.radii(free)))
+
+    def place(self, space: Space, u: Any) -> Placed:
+        point, log_jacobian = space.constrain(free := self.free(space, u))
+        return Placed(point, 1.0, log_jacobian - self.log_density(space, free))
+
+
+def _log_sum(logs: Any) -> Any:
+    xp, top = logs.__array_namespace__(), logs.max(axis=0)
+    return xp.where(top > -np.inf, top + xp.log(xp.exp(logs - top).sum(axis=0)), top)
+
+
+def around(summits: Summits, space: Space) -> Product:
+    """A chart whose unbounded axes have the place and the spread of the first summit."""
+    return Product.plain(space)._replace(
+        centre=summits.centre[0], scale=np.hypot.reduce(summits.frame[0], axis=1, initial=0)
+    )
+
+
+def fit(terrain: Terrain, summits: Summits, rng: np.random.Generator) -> Mixture:
+    """Begin with a part for each summit. Then draw, weigh and refit (Cappé and others, 2008), splitting if need be."""
+    space, first = terrain.space, slice(_MOST_PARTS)
+    masses = summits.share[first, None] * [1, 0]
+    mixture = best = Mixture.of(around(summits, space), summits.centre[first], summits.frame[first], masses, 0)
+    count = 1 << (min(terrain.means.effort // 4, max(2048, 8 * space.size**2)) // REPLICATES - 1).bit_length()
+    best_worth, patience = 0.0, 0
+    for turn in range(_MOST_ROUNDS):
+        free = mixture.free(space, Scrambles(mixture.size, rng).points(0, count))
+        logs = terrain.heights(free) - mixture.log_density(space, free)[:, None]
+        logs = logs[:, (logs > -np.inf).any(axis=0)]
+        logs = _log_sum((logs - _log_sum(logs)).T) if logs.size else np.full(len(free), -np.inf)
+        worth = effective_size(logs) / len(logs)
+        patience = 0 if worth > 1.1 * best_worth or worth < 0.02 else patience + 1
+        if worth >= 0.9 * best_worth:
+            best, best_worth = mixture, max(worth, best_worth)
+        if worth > _GOOD or patience >= 3 or not worth:
+            break
+        free, logs = free[logs > -np.inf], logs[logs > -np.inf]
+        while effective_size(logs) < min(len(logs) / 2, 50 + 5 * space.size):  # Too few points would decide the fit.
+            logs = logs * 0.7
+        if turn >= 2 and worth < 0.5 and len(mixture.centres) < _MOST_PARTS and space.size <= 16:
+            mixture = _split(mixture, space, free, normalised(logs))
+        for _ in range(3):
+            mixture = _refitted(mixture, space, free, normalised(logs))
+    return best
+
+
+def _refitted(old: Mixture, space: Space, free: np.ndarray, weights: np.ndarray) -> Mixture:
+    """A step of expectation–maximisation, in each part's own frame. A part with few points stays nearly as it was."""
+    size, radii = space.size, old.radii(free)
+    logs = old.logs(space, free, radii)
+    owned = np.nan_to_num(np.exp(logs - _log_sum(logs))) * weights
+    centres, factors = old.centres.copy(), old.factors.copy()
+    for k, radius in enumerate(radii):
+        own, pulls = owned[2 * k] + owned[2 * k + 1], owned[2 * k] + owned[2 * k + 1] * (size + 1) / (1 + radius)
+        if not pulls.sum() > 1e-9:
+            continue
+        z = np.where(pulls[:, None] > 0, (free - centres[k]) @ old.inverses[k].T, 0)
+        count = own.sum() ** 2 / (own @ own)
+        mean = pulls @ z / pulls.sum() * count / (count + 1)
+        scatter = ((z - mean).T * pulls) @ (z - mean) / own.sum()
+        # Noise in the entries is told from signal as by Ledoit and Wolf (2004).
+        level = np.trace(scatter) / size if count > 5 else 1.0
+        trust = 1 - min(
+            1, size * (size + 1) * level**2 / count / (((scatter - level * np.eye(size)) ** 2).sum() + 1e-300)
+        )
+        values, axes = np.linalg.eigh(trust * scatter + (1 - trust) * level * np.eye(size))
+        centres[k] += factors[k] @ mean
+        factors[k] = factors[k] @ axes * np.sqrt(np.clip(values, 0.1, 100))
+    masses = owned.sum(axis=1)
+    return Mixture.of(old.base, centres, factors, masses[:-1].reshape(-1, 2), masses[-1])
+
+
+def _split(old: Mixture, space: Space, free: np.ndarray, weights: np.ndarray) -> Mixture:
+    """The part with the most uneven weights becomes two, along the line on which those weights lie."""
+    radii = old.radii(free)
+    logs = old.logs(space, free, radii)
+    owned = np.nan_to_num(np.exp(logs - _log_sum(logs)))[:-1].reshape(len(radii), 2, -1).sum(axis=1) * weights**2
+    k = int(owned.sum(axis=1).argmax())
+    z = np.nan_to_num((free - old.centres[k]) @ old.inverses[k].T / np.sqrt(1 + radii[k] / (4 * space.size))[:, None])
+    step = old.factors[k] @ np.linalg.eigh((z.T * owned[k]) @ z)[1][:, -1] * 0.8
+    centres, masses = np.vstack([old.centres, old.centres[k] + step]), old.shares[:-1].reshape(-1, 2).copy()
+    centres[k] -= step
+    masses[k] /= 2
+    return Mixture.of(
+        old.base, centres, old.factors[[*range(len(radii)), k]], np.vstack([masses, masses[k]]), old.shares[-1]
+    )
