@@ -17,12 +17,14 @@ from ulam.core.progress import Progress
 from ulam.core.space import Point, Space
 from ulam.independent.given import Given
 from ulam.independent.methods import HitOrMiss, Importance, MeanValue
+from ulam.independent.sources import Fitted
 from ulam.integration import mixture, peaks, sobol, textbook
-from ulam.integration.converge import Rule, converge
+from ulam.integration.converge import Run
 from ulam.integration.goal import Goal
 from ulam.integration.integrand import Integrand
 from ulam.integration.pilot import Pilot
 from ulam.integration.product import Product
+from ulam.integration.sums import Rule
 from ulam.targets.calls import opaque
 from ulam.targets.pointwise import Pointwise, until_matched
 from ulam.targets.workers import check_workers
@@ -106,7 +108,7 @@ def _check_method(method: Any) -> None:
 
 def _integral(integrand: Integrand, method: Textbook | None, goal: Goal, rng: np.random.Generator) -> Estimate:
     if method is None:
-        return converge(integrand, Pilot(integrand, goal, rng).choose().rule, goal, rng)
+        return Pilot(integrand, goal, rng).estimate()
     if isinstance(method, HitOrMiss):
         terms = textbook.hit_or_miss(integrand, method.height, rng)
     elif isinstance(method, MeanValue):
@@ -119,11 +121,11 @@ def _integral(integrand: Integrand, method: Textbook | None, goal: Goal, rng: np
 def _proposal(integrand: Integrand, law: Any, rng: np.random.Generator) -> Callable[[int], tuple[Point, np.ndarray]]:
     space = integrand.space
     if law is None:
-        fitted = mixture.fit(integrand.terrain, peaks.summits_of(integrand.terrain, rng), rng)
+        fitted = Fitted(mixture.fit(integrand.terrain, peaks.summits_of(integrand.terrain, rng), rng), space)
 
         def draw_fitted(count: int) -> tuple[Point, np.ndarray]:
-            placed = fitted.place(space, rng.uniform(1e-300, 1, (count, fitted.size)))
-            return placed.point, -placed.log
+            point, log_jacobian = space.constrain(free := fitted.draw(count, rng))
+            return point, fitted.log_density(free) - log_jacobian
 
         integrand.evaluations = 0
         return draw_fitted
@@ -178,10 +180,9 @@ def area(
         if method:
             estimate = _integral(integrand, method, goal, generated)
         else:
-            rule = Rule(Product.plain(space), 0.0, np.zeros(space.size), np.zeros(1), may_jump=True)
-            estimate = converge(
-                integrand, rule, goal._replace(most=goal.most or max(1 << 20, image.size // 4)), generated
-            )
+            limited = goal._replace(most=goal.most or max(1 << 20, image.size // 4))
+            count = 64 if (limited.most or 0) >= 1024 else 1
+            estimate = Run(integrand, Rule(Product.plain(space), may_jump=True), limited, generated, count).finish()
             if estimate.problems and not goal.most:
                 return _counted(image)
     announce(estimate.problems)

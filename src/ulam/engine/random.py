@@ -51,11 +51,16 @@ def next_uniform(state: tuple[Array, ...]) -> tuple[tuple[Array, ...], Array]:
 
 
 def normal(key: Array, major: Any, size: int, first: int = 2**31) -> Array:
-    """Standard normals by Box and Muller's method. They use up `size + 1` minor counters from `first`."""
+    """Standard normals. They use up `size + 1` minor counters from `first`."""
     pairs = np.uint32(first) + 2 * lax.iota(jnp.uint32, (size + 1) // 2)
-    radius = jnp.sqrt(-2 * jnp.log(uniform(key, major, pairs)))
-    angle = 2 * np.pi * uniform(key, major, pairs + 1)
-    return jnp.concatenate([radius * jnp.cos(angle), radius * jnp.sin(angle)])[:size]
+    return box_muller(uniform(key, major, pairs), uniform(key, major, pairs + 1))[:size]
+
+
+def box_muller(first: Any, second: Any) -> Any:
+    """Two standard normals for each pair of uniforms, along the last axis. They may be NumPy's or JAX's."""
+    xp = first.__array_namespace__()
+    radius, angle = xp.sqrt(-2 * xp.log(first)), 2 * np.pi * second
+    return xp.concatenate([radius * xp.cos(angle), radius * xp.sin(angle)], axis=-1)
 
 
 def subkey(key: Array, major: Any, minor: Any) -> Array:

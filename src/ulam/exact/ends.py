@@ -112,7 +112,7 @@ def _pole(line: Line, seen: Seen, origin: float, side: int, log_z: float) -> End
 def _tail(line: Line, seen: Seen, side: int, log_z: float) -> End | None:
     x, raw = side * seen.x[::side], seen.raw[::side]
     masses = usable(raw) + np.log(np.maximum(x, 0))  # for each factor e in x
-    if not len(alive := np.flatnonzero(masses > log_z - DEPTH + 100)):
+    if not len(alive := np.flatnonzero(masses >= log_z - DEPTH + 100)):
         return None
     last = alive[-1]
     if x[last] > 1e40:
@@ -122,7 +122,7 @@ def _tail(line: Line, seen: Seen, side: int, log_z: float) -> End | None:
         if abs(end.logs(x[last]) - raw[last]) < 1:
             return end if end.power < -1 - _LEAST_POWER else refuse_tail(line, side)
     overflows = x[last] > _OVERFLOW or (last + 1 < len(x) and raw[last + 1] == np.inf)
-    return refuse_tail(line, side) if overflows and masses[last] > log_z - 14 else None
+    return refuse_tail(line, side) if overflows and masses[last] >= log_z - 14 else None
 
 
 def refuse_tail(line: Line, side: int) -> NoReturn:

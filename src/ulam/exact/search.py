@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -95,7 +95,7 @@ def _grid(line: Line, count: int) -> np.ndarray:
     low, high = line.low, line.high
     is_bounded = np.isfinite(low) and np.isfinite(high)
     ladder = _ladder(count // (8 if is_bounded else 2))
-    parts = [line.inner, line.means.numbers(), -_ROUND_NUMBERS[::-1], _ROUND_NUMBERS]
+    parts: list[Any] = [line.inner, line.means.numbers(), -_ROUND_NUMBERS[::-1], _ROUND_NUMBERS]
     if low < 0 < high:
         parts += [-ladder[::-1], ladder]
     for end, side in ((low, 1), (high, -1)):

@@ -16,6 +16,7 @@ from ulam.stats.weights import log_sum
 from ulam.targets.terrain import Terrain
 
 _PRECISE = 1e-9
+_LARGEST_LOG = 1e14
 _MOST_VALUES = 1 << 26
 
 
@@ -61,6 +62,11 @@ def survey(line: Line) -> Law:
             raise NothingFound(line, seen)
         found = ends.find(line, seen, peaks, rough_log_z)
         _refuse_infinities(line, seen, rough_log_z)
+        if abs(rough_log_z) > _LARGEST_LOG:
+            raise InputError(
+                f"{line.name} is about {rough_log_z:.3g} at its top, where floats cannot tell its values apart. Subtract "
+                "that constant inside the formula."
+            )
         spans = np.clip(np.reshape([end.span for end in found], (-1, 2)), *line.inner)
         tops = peaks.x[peaks.log + np.log(peaks.width) > rough_log_z - 40]
         starts = panels.edges_from(seen, rough_log_z, line.means.effort // 8)
@@ -109,7 +115,7 @@ def _refuse_infinities(line: Line, seen: Seen, log_z: float) -> None:
     for first, last in _runs(seen.raw == np.inf):
         low, high = seen.x[first], seen.x[last]
         width = min(high - low, max(1.0, abs(low if logs[first] > logs[last + 2] else high)))
-        if max(logs[first], logs[last + 2]) + np.log(width) > log_z - 14:
+        if max(logs[first], logs[last + 2]) + np.log(width) >= log_z - 14:
             raise InputError(
                 f"{line.name} must be below +inf, but is +inf from {line.variable}={low:.6g} to {high:.6g}. Keep that "
                 "region out of the domain, or write the formula so that it cannot overflow."

@@ -228,7 +228,7 @@ class Independently:
             highest, excess = max(highest, ratios.max()), excess + np.maximum(chances - 1, 0).sum()
         rows, logs, places = (np.concatenate(column)[:count] for column in zip(*parts))
         stats = {"lp": logs, "acceptance_rate": np.minimum(first, 1), "proposals": np.diff(places, prepend=-1)}
-        notes = {"_undefined": undefined, "_highest": highest, "_excess": excess / count}
+        notes: dict[str, Any] = {"_undefined": undefined, "_highest": highest, "_excess": excess / count}
         return rows, stats | {name: np.broadcast_to(note, (count, *np.shape(note))) for name, note in notes.items()}
 
     def learn(self, stream: Stream, window: Chunk) -> Stream:

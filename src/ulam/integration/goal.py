@@ -41,7 +41,17 @@ class Goal(NamedTuple):
         return self.rtol * np.where(abs(value) < _SIGNIFICANT * error, np.maximum(spread, abs(value)), abs(value))
 
     def shortfalls(self, value: Any, error: Any, spread: Any) -> Any:
-        return np.where(error > 0, error / self.tolerance(value, error, spread), 0.0)
+        return np.where(error == 0, 0.0, np.fmin(error / self.tolerance(value, error, spread), np.inf))
+
+    @property
+    def rounding(self) -> float:
+        """The relative error allowed for the integrand's own arithmetic, which is no less in one replicate than another."""
+        return min(1e-11, max(1e-14, self.rtol / 100))
+
+    @property
+    def is_open_ended(self) -> bool:
+        """Whether the user has said how long to go on, so that the run must not give up sooner."""
+        return bool(self.most) or self.deadline < math.inf
 
     @property
     def is_late(self) -> bool:

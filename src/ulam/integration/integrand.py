@@ -14,7 +14,8 @@ import numpy as np
 from ulam.core.errors import InputError, Problem, undefined_problem
 from ulam.core.space import Point, Space, describe, label
 from ulam.exact.search import usable
-from ulam.targets.pointwise import Pointwise, row, telling
+from ulam.integration.peaks import Cloud
+from ulam.targets.pointwise import Pointwise, row
 from ulam.targets.terrain import Means, Terrain
 
 _NEGLIGIBLE = 23.0  # in log units, below the top
@@ -58,11 +59,18 @@ class Integrand:
     @property
     def means(self) -> Means:
         means = reduce(Means.beside, (part.means for part in self.parts)).near(self.hints)
-        return means._replace(effort=min(means.effort, 1 << int(math.log2(max(1024, min(self.allowance, 1e9) / 8)))))
+        return means._replace(
+            work=means.work + 16 * self.space.size,
+            effort=min(means.effort, 1 << int(math.log2(max(1024, min(self.allowance, 1e9) / 8)))),
+        )
 
     @property
     def terrain(self) -> Terrain:
         return Terrain(self.name, self.space, self.heights, self.means)
+
+    @property
+    def is_compiled(self) -> bool:
+        return all(part.closure for part in self.parts)
 
     @property
     def may_jump(self) -> bool:
@@ -71,7 +79,7 @@ class Integrand:
     def formula(self) -> tuple[Hashable, Any, Callable[[Any, Point], tuple[Any, Any]]] | None:
         """If all is compiled: a key, the data, and a JAX function of those and one point."""
         closures = [part.closure for part in self.parts if part.closure]
-        if len(closures) < len(self.parts):
+        if not self.is_compiled:
             return None
         names, has_function = [list(part.user.space.domains) for part in self.parts], bool(self.function)
         functions, has_density = [closure.function for closure in closures], bool(self.density)
@@ -91,7 +99,7 @@ class Integrand:
     def __call__(self, point: Point) -> tuple[np.ndarray, Any]:
         """No function is called outside its domain, nor where the density is zero."""
         count = len(next(iter(point.values())))
-        if self.evaluations + count > self.allowance:
+        if self.evaluations + count > self.allowance and self.evaluations:
             raise OutOfBudget
         self.evaluations += count
         inside = np.broadcast_to(self.space.holds(point), count)
@@ -109,39 +117,63 @@ class Integrand:
 
     def heights(self, free: np.ndarray) -> np.ndarray:
         """The same in free coordinates, for a search: whatever is not finite counts as zero."""
+        return usable(self._raw_heights(free))
+
+    def _raw_heights(self, free: np.ndarray) -> np.ndarray:
         point, log_jacobian = self.space.constrain(free)
-        return usable(self.levels(point) + np.reshape(log_jacobian, (-1, 1)))
+        return self.levels(point) + np.reshape(log_jacobian, (-1, 1))
 
     def check(self, point: Point, values: np.ndarray, log: Any, weights: np.ndarray) -> None:
         """Compare compiled values with the user's own functions, at points that carry weight."""
-        rows = [k for k in telling(abs(weights), 8) if np.isfinite(weights[k]).all()]
-        inside = np.broadcast_to(self.space.holds(row(point, rows)), len(rows))
-        rows = [k for k, is_inside in zip(rows, inside) if is_inside and (log is None or weights[k].any())]
+        if not any(part.closure for part in self.parts):
+            return
+        sizes = abs(weights)
+        rows = np.unique([*sizes.argmax(axis=0)[:4], sizes[:, -1].argmin(), 0, 1])
+        is_called = self.space.holds(row(point, rows)) & (
+            np.isfinite(values[rows]).all(axis=1) if log is None else weights[rows, 0] > 0
+        )
+        rows = rows[is_called]
         if self.density:
             self.density.check(point, log[:, None], rows)
-        if self.function and rows:
+        if self.function and len(rows):
             values = values[:, 1:] + self.origin if self.density else values
             floor = 1e-6 * (abs(values[rows]).max(axis=0) + abs(self.origin))  # for float32 data, and cancellation
             self.function.check(_own_part(self.function, point), values, rows, floor)
 
-    def account_for(self, bad: Point, anchor: np.ndarray, tops: np.ndarray) -> None:
-        """Raise for points at which the integrand is not finite, unless it has died out on the way there from `anchor`.
+    def account_for(self, bad: Point, top: Cloud) -> None:
+        """Raise for points at which the integrand is not finite, unless it has died out on the way there from its `top`.
 
-        That excuses overflow, as in `x**3 * exp(-x)`. `tops` are the greatest heights known.
+        That excuses overflow, as in `x**3 * exp(-x)` far out.
         """
-        space, count = self.space, len(next(iter(bad.values())))
-        ends = np.nan_to_num(space.unconstrain(bad), posinf=1e300, neginf=-1e300)
-        for k in range(count):
-            way, log_jacobian = space.constrain(anchor + _WAY_OUT * (ends[k] - anchor))
-            heights = self.levels(way) + np.reshape(log_jacobian, (-1, 1))
-            is_fine = (heights < np.inf).all(axis=1)
-            is_fine[-1] = False
-            if (
-                not (first := int(is_fine.argmin()))
-                or not (heights[first - 1] <= tops - _NEGLIGIBLE).all()
-                or tops.max() == -np.inf
-            ):
+        ends = np.nan_to_num(self.space.unconstrain(bad), posinf=1e300, neginf=-1e300)
+        for k, end in enumerate(ends):
+            if not (len(top.free) and self._dies_out(top.free[0], end, top.heights.max(axis=0))):
                 self.blame(row(bad, k))
+
+    def _dies_out(self, start: np.ndarray, end: np.ndarray, tops: np.ndarray) -> bool:
+        heights = self._raw_heights(start + _WAY_OUT * (end - start))
+        first_bad = int(np.append((heights[:-1] < np.inf).all(axis=1), False).argmin())
+        return first_bad > 0 and bool((heights[first_bad - 1] <= tops - _NEGLIGIBLE).all())
+
+    def look_beyond(self, centre: np.ndarray, scales: np.ndarray, tolerance: float) -> None:
+        """Along each axis, all but this share of the integrand must lie within the reach of floats."""
+        space, size = self.space, self.space.size
+        steps = np.vstack([np.eye(size), -np.eye(size)]) * np.where(space.is_bounded, 1, scales)
+        low, high = np.zeros(2 * size), np.full(2 * size, 345.0)  # logs of the number of steps
+        for _ in range(12):
+            free = centre + steps * np.exp(middle := (low + high) / 2)[:, None]
+            is_inside = space.holds(space.constrain(free)[0]) & (abs(free) < 1e150).all(axis=1)
+            low, high = np.where(is_inside, middle, low), np.where(is_inside, high, middle)
+        free = np.vstack([centre + steps * np.exp(low)[:, None], centre])
+        heights = self.heights(free)
+        lost = np.fmax.reduce(heights[:-1] - np.where(heights[-1] > -np.inf, heights[-1], np.inf), axis=1)
+        lost += np.log(abs(free[:-1] - centre).max(axis=1) / np.tile(scales, 2) / 10)
+        if lost.max() > math.log(tolerance):
+            message = (
+                f"{self.name} has not died out at {space.describe(free[lost.argmax()])}, which is as far as floats can "
+                "follow it. Its integral may not exist: look for a pole or a slow tail."
+            )
+            self.problems.setdefault("edge", Problem("edge", message))
 
     def blame(self, point: Point) -> None:
         """If the user's function raises at this point, that is passed on. NaN in a density is only a problem."""
@@ -156,7 +188,7 @@ class Integrand:
             if not np.isfinite(value).all():
                 raise InputError(
                     f"{part.user.name} must be finite, but is {value.reshape(part.shape)} at {describe(point)}. Keep "
-                    "such points out of the space, or return 0 there."
+                    "such points out of the space, or return 0 there. If it is a pole, the integral may not exist."
                 )
 
 

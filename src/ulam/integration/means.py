@@ -10,10 +10,10 @@ from ulam.core.errors import InputError
 from ulam.core.estimate import Estimate, History
 from ulam.exact.ends import NotIntegrable
 from ulam.exact.survey import law_of, undefined
-from ulam.integration.converge import converge
+from ulam.integration.converge import Run
 from ulam.integration.goal import Goal
 from ulam.integration.integrand import Integrand
-from ulam.integration.pilot import Pilot, Trial
+from ulam.integration.pilot import Pilot
 from ulam.stats.weights import resampled
 from ulam.targets.pointwise import row
 
@@ -24,25 +24,25 @@ def integrated(integrand: Integrand, goal: Goal, rng: np.random.Generator) -> Es
     """None if no chart fits the density."""
     alone = replace(integrand, function=None)
     first = Pilot(alone, goal._replace(rtol=max(goal.rtol, 1e-3), atol=None), rng).choose()
-    is_bounded = alone.space.box is not None and first.worth[0] > 100  # Even points then leave nothing out.
+    is_bounded = alone.space.box is not None and first.sample.worth[0] > 100  # Even points then leave nothing out.
     if alone.space.size > 1 and (
-        alone.problems.keys() - {"nan"} or not (is_bounded or first.worth[0] > _GOOD_FIT * len(first.sample.weights))
+        alone.problems.keys() - {"nan"}
+        or not (is_bounded or first.sample.worth[0] > _GOOD_FIT * len(first.sample.weights))
     ):
         return None
-    if not first.worth[0]:
+    if not first.sample.worth[0]:
         return None
     integrand.evaluations = alone.evaluations
     _centre(integrand, first, rng)
     try:
-        rule = Pilot(integrand, goal, rng).choose(first.rule.chart if alone.space.size > 1 else None).rule
+        return Pilot(integrand, goal, rng).estimate(first.rule.chart if alone.space.size > 1 else None)
     except NotIntegrable as cause:
         raise InputError(
             f"The mean of g does not exist: for |g| times the density, {cause.why}. Use a quantile, or a bounded function."
         ) from None
-    return converge(integrand, rule, goal, rng)
 
 
-def _centre(integrand: Integrand, trial: Trial, rng: np.random.Generator) -> None:
+def _centre(integrand: Integrand, trial: Run, rng: np.random.Generator) -> None:
     """Measure the function from its median. A large offset then costs no digits, and a rare event is all that is left."""
     typical = row(trial.sample.point, resampled(np.log(trial.sample.weights[:, 0]), rng)[:33])
     values = integrand(typical)[0][:, 1:]

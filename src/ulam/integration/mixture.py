@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+import operator
+from functools import reduce
 from typing import Any, NamedTuple
 
-import jax.scipy.special
 import numpy as np
 
 from ulam.core.space import Space
+from ulam.engine.random import box_muller
 from ulam.integration.peaks import Summits
 from ulam.integration.product import Placed, Product
 from ulam.integration.sobol import REPLICATES, Scrambles
@@ -17,15 +19,8 @@ from ulam.targets.terrain import Terrain
 
 _MOST_PARTS, _MOST_ROUNDS = 12, 12
 _LEAST_BASE, _LEAST_SKIRT, _LEAST_PART = 0.03, 0.08, 0.01
+_STRETCH = 0.35
 _GOOD = 0.7  # effective draws a draw
-
-
-def _normal(u: Any) -> Any:
-    if isinstance(u, np.ndarray):
-        from scipy.special import ndtri
-
-        return ndtri(u)
-    return jax.scipy.special.ndtri(u)
 
 
 class Mixture(NamedTuple):
@@ -54,20 +49,33 @@ class Mixture(NamedTuple):
 
     @property
     def size(self) -> int:
-        """Of the cube, whose first axis picks the part."""
-        return self.base.size + 1
+        """Of the cube. Its first axis picks a term, and the rest make normals, with one to spare for a skirt."""
+        return 3 + self.base.size // 2 * 2
+
+    def widened(self) -> Mixture:
+        """Weights that die away towards the faces of the cube suit quasi-random points better than even ones do."""
+        stretch = 1 + _STRETCH / math.sqrt(size := self.base.size)
+        return self._replace(
+            factors=self.factors * stretch,
+            inverses=self.inverses / stretch,
+            log_volumes=self.log_volumes + size * math.log(stretch),
+        )
+
+    def _picks(self, u: Any) -> list[Any]:
+        """For each term, whether it is the one that places the point."""
+        ends = u.__array_namespace__().cumsum(self.shares)
+        return [(u[..., 0] >= end - share) & (u[..., 0] < end) for end, share in zip(ends, self.shares)]
 
     def free(self, space: Space, u: Any) -> Any:
-        xp, pick = u.__array_namespace__(), u[..., :1]
-        ends, within = xp.cumsum(self.shares), xp.ones_like(pick)
-        for k in range(0, len(ends) - 1, 2):
-            is_skirt = (pick >= ends[k]) & (pick < ends[k + 1])
-            # Dividing by the size of a normal makes a Cauchy; and at this quantile its size is 1.
-            within = xp.where(is_skirt, (pick - ends[k]) / self.shares[k + 1], within)
-        z = _normal(u[..., 1:]) / xp.where(within < 1, -_normal(within / 2), 1.0)
-        free = self.base.free(space, u[..., 1:])
-        for k in reversed(range(len(self.centres))):
-            free = xp.where(pick < ends[2 * k + 1], self.centres[k] + z @ self.factors[k].T, free)
+        xp, size, picks = u.__array_namespace__(), self.base.size, self._picks(u)
+        normals = box_muller(u[..., 1 : 2 + size // 2], u[..., 2 + size // 2 :])
+        z = (
+            normals[..., :size]
+            * xp.where(reduce(operator.or_, picks[1::2]), 1 / abs(normals[..., size]), 1.0)[..., None]
+        )
+        free = self.base.free(space, u[..., 1 : 1 + size])
+        for k, (centre, factor) in enumerate(zip(self.centres, self.factors)):
+            free = xp.where((picks[2 * k] | picks[2 * k + 1])[..., None], centre + z @ factor.T, free)
         return free
 
     def radii(self, free: Any) -> list[Any]:
@@ -88,8 +96,12 @@ class Mixture(NamedTuple):
         return _log_sum(self.logs(space, free, self.radii(free)))
 
     def place(self, space: Space, u: Any) -> Placed:
+        """The terms share the integrand by their squares (Veach and Guibas, 1995), which leaves the skirts next to
+        nothing of what a core covers well."""
         point, log_jacobian = space.constrain(free := self.free(space, u))
-        return Placed(point, 1.0, log_jacobian - self.log_density(space, free))
+        logs = self.logs(space, free, self.radii(free))
+        own = sum(u.__array_namespace__().where(pick, log, 0.0) for pick, log in zip(self._picks(u), logs))
+        return Placed(point, 1.0, log_jacobian + own - _log_sum(2 * logs))
 
 
 def _log_sum(logs: Any) -> Any:

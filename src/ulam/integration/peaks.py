@@ -11,6 +11,7 @@ from ulam.core.domains import Interval
 from ulam.core.errors import InputError
 from ulam.core.space import Point, Space
 from ulam.integration.product import Product
+from ulam.targets.pointwise import row
 from ulam.targets.terrain import Means, Terrain
 
 LARGEST = 100  # dimensions
@@ -23,6 +24,15 @@ _STRIDES = np.array([1 / 256, 1 / 32, 1 / 8, 1 / 3, 0.6, 1, 1.5, 3, 8, 32])
 class Cloud(NamedTuple):
     free: np.ndarray
     heights: np.ndarray  # (point, layer)
+
+    @staticmethod
+    def of(space: Space, point: Point, levels: np.ndarray) -> Cloud:
+        """The highest of these points, whose `levels` are without the Jacobian."""
+        if not len(rows := highest(levels, _KEPT // 2)):
+            return Cloud(np.empty((0, space.size)), levels[:0])
+        free = space.unconstrain(row(point, rows))
+        heights, is_inside = levels[rows] + np.reshape(space.constrain(free)[1], (-1, 1)), np.isfinite(free).all(axis=1)
+        return Cloud(free[is_inside], heights[is_inside])
 
     def plus(self, other: Cloud) -> Cloud:
         return Cloud(*map(np.concatenate, zip(self, other)))
@@ -44,6 +54,10 @@ class Summits(NamedTuple):
     frame: np.ndarray  # Its columns are one deviation long.
     height: np.ndarray
     share: np.ndarray  # of its layer's mass, roughly
+
+    @property
+    def is_single(self) -> bool:
+        return bool(self.share[1:].sum() < 1e-6)
 
 
 def landmark_points(space: Space, means: Means, rng: np.random.Generator) -> Point:
@@ -141,7 +155,7 @@ def _starts(cloud: Cloud, count: int) -> tuple[np.ndarray, np.ndarray]:
         )
         # Distance alone would choose only outliers, and rank alone only one peak.
         scores = isolation / (4 + np.arange(len(order))) ** min(1, 2 / x.shape[1])
-        found += [(row, layer) for row in order[np.argsort(-scores)[: max(2, count // len(layers))]]]
+        found += [(k, layer) for k in order[np.argsort(-scores)[: max(2, count // len(layers))]]]
     rows, which = np.array(found).T
     return rows, which
 
@@ -161,7 +175,7 @@ def _step(
     half = np.vstack([np.eye(size), (np.eye(size)[i] + np.eye(size)[j]) * math.sqrt(0.5)])
     stencil, around = rises(np.vstack([half, -half]))
     up, down = np.where(around > -np.inf, around, -_WALL).reshape(count, 2, -1).swapaxes(0, 1)
-    is_open = (around > -np.inf).reshape(count, 2, -1).all(axis=1)
+    is_open = np.minimum(*around.reshape(count, 2, -1).swapaxes(0, 1)) > -np.inf
     bends, slopes = -(up + down), (up - down)[:, :size] / 2
     hessian = np.zeros((count, size, size))
     can_mix = is_open[:, size:] & is_open[:, i] & is_open[:, j] & (abs(bends).max(axis=1, keepdims=True) < 1e6)

@@ -11,7 +11,7 @@ from ulam.engine.random import cell
 
 _BITS = 6
 _PIECES = 1 << _BITS
-_FLOOR = 0.01  # the share of each axis that is spread evenly, whatever the integrand
+_FLOOR = 0.04  # the share of the points that have some coordinate spread evenly, whatever the integrand
 
 
 class Placed(NamedTuple):
@@ -20,6 +20,10 @@ class Placed(NamedTuple):
     point: Point
     factor: Any
     log: Any
+
+    def shift_for(self, log: np.ndarray) -> float:
+        logs = log if self.log is None else log + self.log
+        return float(logs.max(where=np.isfinite(logs), initial=-1e300))
 
     def weights(self, values: Any, log: Any, shift: Any) -> Any:
         """For an integrand of `values * exp(log)`, in units of e to the `shift`."""
@@ -39,7 +43,7 @@ class Product(NamedTuple):
 
     centre: Any
     scale: Any
-    controls: Any  # (axis, piece + 2), or empty
+    controls: Any  # two more than there are pieces for each axis in turn, or none
 
     @staticmethod
     def plain(space: Space) -> Product:
@@ -53,11 +57,11 @@ class Product(NamedTuple):
         """With splines that put points in proportion to `profiles`, which are constant between each axis's `edges`."""
         widths = np.diff(edges)
         masses = profiles * widths
-        masses = masses / np.maximum(masses.sum(axis=1, keepdims=True), 1e-300) + _FLOOR * widths
+        masses = masses / np.maximum(masses.sum(axis=1, keepdims=True), 1e-300) + _FLOOR / max(4, len(masses)) * widths
         totals = np.concatenate([np.zeros((len(masses), 1)), np.cumsum(masses, axis=1)], axis=1)
         marks = (np.arange(_PIECES) + 0.5) / _PIECES
         inner = np.array([np.interp(marks * total[-1], total, cuts) for total, cuts in zip(totals, edges)])
-        return self._replace(controls=np.hstack([-inner[:, :1], inner, 2 - inner[:, -1:]]))
+        return self._replace(controls=np.hstack([-inner[:, :1], inner, 2 - inner[:, -1:]]).ravel())
 
     def bent(self, u: Any) -> tuple[Any, Any]:
         """The splines' values, and the product of their slopes."""
@@ -65,7 +69,7 @@ class Product(NamedTuple):
             return u, 1.0
         xp, (piece, t) = u.__array_namespace__(), cell(u, _BITS)
         first = piece + np.arange(self.size) * (_PIECES + 2)
-        left, middle, right = (xp.take(self.controls.ravel(), first + k, mode="clip") for k in range(3))
+        left, middle, right = (xp.take(self.controls[k:], first, mode="clip") for k in range(3))
         rise, bend = middle - left, right - 2 * middle + left
         return left + rise / 2 + t * (rise + t * bend / 2), xp.prod((rise + t * bend) * _PIECES, axis=-1)
 
@@ -100,7 +104,7 @@ class Product(NamedTuple):
     def log_density(self, space: Space, free: np.ndarray) -> np.ndarray:
         """With each spline's slope taken as constant within a piece."""
         logs = self.log_base(space, free)
-        for controls, v in zip(self.controls, self.cube(space, free).T):
+        for controls, v in zip(self.controls.reshape(-1, _PIECES + 2), self.cube(space, free).T):
             knots = (controls[1:] + controls[:-1]) / 2
             logs -= np.log(_PIECES * np.diff(knots))[np.searchsorted(knots[1:-1], v)]
         return logs

@@ -11,7 +11,6 @@ import numpy as np
 
 from ulam.core.space import Point, Space
 from ulam.exact.inverse import Table
-from ulam.exact.law import Law
 from ulam.exact.survey import line_of, survey
 from ulam.integration.integrand import Integrand
 from ulam.targets.terrain import Terrain
@@ -20,6 +19,9 @@ from ulam.targets.terrain import Terrain
 class Placed(NamedTuple):
     point: Point
     chart: Tabled
+
+    def shift_for(self, log: np.ndarray) -> float:
+        return float(self.chart.log_mass)
 
     def weights(self, values: Any, log: Any, shift: Any) -> Any:
         xp = values.__array_namespace__()
@@ -42,8 +44,8 @@ class Tabled(NamedTuple):
         return Placed(space.point(self.table.quantiles(u[..., 0])[..., None]), self)
 
 
-def fit(integrand: Integrand, log_sizes: np.ndarray) -> tuple[Tabled, Law, Point]:
-    """Also the law, and a point in each of its panels. `log_sizes` are first guesses at the columns' integrals."""
+def fit(integrand: Integrand, log_sizes: np.ndarray) -> tuple[Tabled, np.ndarray, float]:
+    """Also the range of each column's weights, and the relative error. `log_sizes` are guesses at their integrals."""
     space = integrand.space
     for _ in range(4):
         log_sizes = np.where(np.isfinite(log_sizes), log_sizes, np.nan_to_num(log_sizes.max(), neginf=0))
@@ -66,4 +68,10 @@ def fit(integrand: Integrand, log_sizes: np.ndarray) -> tuple[Tabled, Law, Point
         log_sizes = np.where(found > -1e300, found, -np.inf)
         if is_fair:
             break
-    return Tabled(law.table, np.exp(log_factors), np.float64(law.log_z)), law, middles
+    integrand.problems |= {problem.kind: problem for problem in law.problems if problem.kind == "edge"}
+    if law.undefined_at is not None:
+        integrand.blame(space.point(np.array([law.undefined_at])))
+    chart, (values, log) = Tabled(law.table, np.exp(log_factors), np.float64(law.log_z)), integrand(middles)
+    weights = np.nan_to_num(Placed(middles, chart).weights(values, log, 0.0 if log is None else chart.log_mass))
+    weights = weights[(law.panels.log_masses() > law.log_z - 35) & weights.any(axis=1)]
+    return chart, np.ptp(weights, axis=0) if len(weights) else np.zeros(1), law.error + 1e-12 + 1e-15 * abs(law.log_z)

@@ -111,7 +111,7 @@ class _Moments:
 
 def average(integrand: Integrand, terms: Terms, goal: Goal) -> Estimate:
     effort, was_interrupted = integrand.means.effort, False
-    most, chunk = goal.most or effort**2 // 4, max(64, min(effort // 2, (1 << 18) // integrand.space.size))
+    most, chunk = goal.most or integrand.means.budget, max(64, min(effort // 2, (1 << 18) // integrand.space.size))
     first = terms(min(64, most))
     moments, needed = _Moments(first), float(min(most, max(1024, effort // 16)))
     moments.add(first)

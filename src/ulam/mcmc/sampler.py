@@ -62,8 +62,10 @@ class Sampler(Protocol):
 
     density: Density
     capacity: int  # the most transitions that one call of `advance` can make
-    engine: str
     engine_reason: str
+
+    @property
+    def engine(self) -> str: ...
 
     def blank(self, starts: Starts, keys: np.ndarray, warmup: int | None) -> Any:
         """A state that costs nothing to make, and has the form of all others."""

@@ -25,7 +25,6 @@ from ulam.targets.density import Density
 from ulam.targets.proposal import Proposal
 from ulam.targets.tracing import Trace, bounds
 
-
 AnyMethod = Method | Independent
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -76,7 +77,7 @@ class Pointwise:
         """Of one result. It is known after the first call."""
         return self._shape or ()
 
-    @property
+    @cached_property
     def means(self) -> Means:
         return Means.of_formula(self.closure) if self.closure else Means.of_black_box(self._caller)
 
@@ -118,24 +119,27 @@ class Pointwise:
             return np.ravel(split_blobs(result)[0] if isinstance(result, tuple) else result)[:1].astype(float)
         return ArrayCaller.checked(self.user.name, result).ravel()
 
-    def check(self, points: Point, values: np.ndarray, rows: Sequence[int], floor: Any = 0.0) -> None:
+    def check(self, points: Point, values: np.ndarray, rows: Iterable[int], floor: Any = 0.0) -> None:
         """Raise `Mismatch` unless compiled values are the function's own, to rounding or to within `floor`."""
         for k in rows if self.closure else ():
             own = self.own(point := row(points, k))
             if self._is_density:
                 is_same = agree(own[0], values[k, 0])
             else:
-                with np.errstate(invalid="ignore"):
-                    is_same = own.shape == values[k].shape and bool(
-                        np.all((abs(own - values[k]) <= 1e-8 * abs(own) + floor) | ~np.isfinite(own + values[k]))
-                        and np.array_equal(np.isfinite(own), np.isfinite(values[k]))
-                    )
+                is_same = own.shape == values[k].shape and _is_near(own, values[k], floor)
             if not is_same:
                 self._drop(f"{self.user.name} returns {own} at {describe(point)}, but compiled it gave {values[k]}")
 
     def _drop(self, reason: str) -> None:
         self.closure, self.reason, self._shape = None, reason, None
+        vars(self).pop("means", None)
         raise Mismatch
+
+
+def _is_near(own: np.ndarray, compiled: np.ndarray, floor: Any) -> bool:
+    with np.errstate(invalid="ignore"):
+        is_near = abs(own - compiled) <= 1e-8 * abs(own) + floor
+    return bool(np.where(np.isfinite(own), is_near & np.isfinite(compiled), ~np.isfinite(compiled)).all())
 
 
 def until_matched(work: Callable[[], Result]) -> Result:
@@ -151,8 +155,8 @@ def row(points: Point, k: Any) -> Point:
     return {name: values[k] for name, values in points.items()}
 
 
-def telling(values: np.ndarray, count: int) -> list[int]:
-    """Rows at which to check compiled values: the most extreme, which for an indicator are its rare ones, and others."""
+def _telling(values: np.ndarray, count: int) -> list[int]:
+    """Rows at which to check compiled values. The most extreme are, for an indicator, its rare ones."""
     with np.errstate(all="ignore"):
         sums, ends = values.sum(axis=1), min(count // 4, len(values) // 2)
     order = np.argpartition(sums, [ends - 1, -ends]) if ends else sums[:0]
@@ -166,7 +170,7 @@ def at_each(name: str, g: Any, space: Space, points: Point) -> np.ndarray:
 
     def work() -> np.ndarray:
         values = function(points)
-        function.check(points, values, telling(values, _CHECKS))
+        function.check(points, values, _telling(values, _CHECKS))
         return values
 
     function.own(row(points, 0))

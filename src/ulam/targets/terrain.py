@@ -27,20 +27,27 @@ class Means(NamedTuple):
     """
 
     effort: int
+    work: int  # of one evaluation, in operations
     landmarks: tuple[np.ndarray, ...] = ()
+
+    @property
+    def budget(self) -> int:
+        """The evaluations that a run may take by default: about ten seconds' worth, if they are compiled."""
+        return 1 << min(30, max(20, 37 - self.work.bit_length()))
 
     @staticmethod
     def of_formula(closure: Closure) -> Means:
-        return Means(1 << min(16, max(12, 27 - closure.work.bit_length())), _fit_to_mark(closure.data))
+        return Means(1 << min(16, max(12, 27 - closure.work.bit_length())), closure.work, _fit_to_mark(closure.data))
 
     @staticmethod
     def of_black_box(caller: Caller) -> Means:
         user = caller.user
         found = _constants([user.function, user.args, dict(user.kwargs)], depth=6)
-        return Means(1 << 14 if caller.vectorized else 1 << 12, _fit_to_mark(islice(found, _MOST_LANDMARKS)))
+        effort, work = (1 << 14, 1 << 9) if caller.vectorized else (1 << 12, 1 << 14)
+        return Means(effort, work, _fit_to_mark(islice(found, _MOST_LANDMARKS)))
 
     def beside(self, other: Means) -> Means:
-        return Means(min(self.effort, other.effort), self.landmarks + other.landmarks)
+        return Means(min(self.effort, other.effort), self.work + other.work, self.landmarks + other.landmarks)
 
     def near(self, points: np.ndarray) -> Means:
         """With rows of numbers that the user has given. Those with a NaN are left out."""

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from ulam.engine.lanes.program import Array, Assign, Control, Program, Routine, Statement, accesses, walk
 
+_MOST_HOISTED = 1 << 12  # elements
+
 
 def tidy(program: Program) -> None:
     _remove_dead(program)
     _mark_varying(program)
+    _hoist(program.block, 0, _count_writes(program.block))
     merged: dict[Array, Array] = {}
     _merge_copies(program.block, 0, merged)
     _rename(program.block, merged)
@@ -76,6 +80,26 @@ def _mark_varying(program: Program) -> None:
                 feeds[view.array] |= results
     for array in _reachable([array for array in uses if array.varying], feeds):
         array.varying = True
+
+
+def _count_writes(statements: Iterable[Statement]) -> Counter[Array]:
+    return Counter(view.array for statement in statements for view, written in accesses(statement) if written)
+
+
+def _hoist(block: list[Statement], depth: int, writes: Counter[Array]) -> None:
+    """Move out of each loop the small results that are the same on every pass."""
+    for loop in [statement for statement in block if isinstance(statement, Control)]:
+        _hoist(loop.body, depth + 1, writes)
+        changing = set(_count_writes([loop]))
+        for s in list(loop.body) if loop.repeats else ():
+            if not isinstance(s, Assign) or (array := s.target.array).depth != depth + 1 or writes[array] > 1:
+                continue
+            reads = (view.array for view, written in accesses(s) if not written)
+            if math.prod(array.shape) <= _MOST_HOISTED and changing.isdisjoint(reads):
+                loop.body.remove(s)
+                block.insert(block.index(loop), s)
+                changing.remove(array)
+                array.depth = depth
 
 
 def _merge_copies(block: list[Statement], depth: int, merged: dict[Array, Array]) -> None:
