@@ -25,12 +25,10 @@ def main():
         worst = max(abs(run.value - case.truth) / run.error for run in quiet)
         covered += holds
         flagged[case.is_smooth] += [bool(run.problems) for run in runs]
-        print(
-            f"{case.name:14}{case.size:3} {np.mean(holds):7.1%}, at worst {worst:.1f} errors; {len(runs) - len(quiet)} flagged"
-        )
-    print(
-        f"covered {np.mean(covered):.1%}; flagged {np.mean(flagged[True]):.1%} of smooth, {np.mean(flagged[False]):.1%} of others"
-    )
+        row = f"{case.name:14}{case.size:3} {np.mean(holds):7.1%}"
+        print(f"{row}, at worst {worst:.1f} errors; {len(runs) - len(quiet)} flagged")
+    smooth, others = np.mean(flagged[True]), np.mean(flagged[False])
+    print(f"covered {np.mean(covered):.1%}; flagged {smooth:.1%} of the smooth, {others:.1%} of the others")
 
 
 if __name__ == "__main__":

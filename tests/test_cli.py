@@ -32,7 +32,8 @@ def test_a_model_that_python_must_run_on_workers_with_a_checkpoint(tmp_path):
 def test_json_stays_clean_and_problems_give_status_3(tmp_path):
     (tmp_path / "beside.py").write_text("mean = 5.0")
     model = tmp_path / "model.py"
-    model.write_text("from beside import mean\nprint('hello')\nspace = 0.0\nlog_density = lambda x: -(x - mean) ** 2")
+    lines = ["from beside import mean", "import ulam", "print('hello')", "space, method = 0.0, ulam.NUTS()"]
+    model.write_text("\n".join([*lines, "log_density = lambda x: -(x - mean) ** 2"]))
     done = ulam("sample", model, "--json", "--draws", 8, "--seed", 1)
     report = json.loads(done.stdout)
     assert (done.returncode, report["draws"], done.stderr) == (3, 8, "hello\n")

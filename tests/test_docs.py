@@ -6,7 +6,7 @@ import pytest
 import ulam
 
 ROOT = Path(__file__).parent.parent
-PAGES = ["models", "sampling", "methods", "slow-densities", "problems"]
+PAGES = ["models", "sampling", "methods", "distributions", "integrals", "slow-densities", "problems"]
 
 
 @pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PAGES)])
@@ -16,5 +16,6 @@ def test_the_examples_run_without_problems(page, tmp_path, monkeypatch):
     for block in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL):
         if '__name__ == "__main__"' not in block:  # Those start clusters, as test_workers does.
             exec(block, names)
-    assert isinstance(names["draws"], ulam.Draws)
-    assert names["draws"].problems == ()
+    results = [each for each in names.values() if isinstance(each, ulam.Draws | ulam.Estimate | ulam.Distribution)]
+    assert results
+    assert all(result.problems == () for result in results)

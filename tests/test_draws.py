@@ -97,17 +97,21 @@ def test_extend_carries_on_the_same_chains(draws):
     np.testing.assert_array_equal(draws.extend(ess=8000)["z"], longer["z"])
 
 
-def test_extend_refuses_changed_data():
+@pytest.mark.parametrize("method", [None, ulam.NUTS()], ids=str)
+def test_extend_refuses_changed_data(method):
     data = np.zeros(3)
-    draws = ulam.sample(lambda x: -np.sum((x - data) ** 2), ulam.real(), rng=1)
+    draws = ulam.sample(lambda x: -np.sum((x - data) ** 2), ulam.real(), method=method, rng=1)
     data += 1
     with pytest.raises(ulam.InputError, match="has changed"):
         draws.extend(ess=5000)
 
 
-def test_error_bars_cover():
+@pytest.mark.parametrize("method", [None, ulam.NUTS()], ids=str)
+def test_error_bars_cover(method):
     def error_in_errors(seed):
-        estimate = ulam.sample(lambda x: 2 * np.log(x) - x, ulam.positive(), rng=seed).expect(lambda x: x)
+        estimate = ulam.sample(lambda x: 2 * np.log(x) - x, ulam.positive(), method=method, rng=seed).expect(
+            lambda x: x
+        )
         return (estimate.value - 3) / estimate.error
 
     scores = np.array([error_in_errors(seed) for seed in range(200)])

@@ -90,8 +90,9 @@ def test_scales_eighteen_powers_of_ten_apart(space, assert_right):
         (ulam.positive(2), np.array([6e23, 1.6e-19]), np.array([1e21, 1e-21])),
     ],
 )
-def test_a_precise_value_far_from_the_starts(space, mean, sd, assert_right):
-    draws = ulam.sample(lambda x: -np.sum(((x - mean) / sd) ** 2) / 2, space, rng=1)
+@pytest.mark.parametrize("method", [None, ulam.NUTS()], ids=str)
+def test_a_precise_value_far_from_the_starts(space, mean, sd, method, assert_right):
+    draws = ulam.sample(lambda x: -np.sum(((x - mean) / sd) ** 2) / 2, space, method=method, rng=1)
     assert_right(draws.expect(lambda x: ((x - mean) / sd) ** 2), 1, 0.07)
 
 
@@ -101,8 +102,9 @@ def test_centred_funnel(assert_right):
     assert_right(draws.expect(lambda v, x: [v, v**2]), [0, 9], [0.08, 0.35])
 
 
-def test_mass_across_the_seam_of_the_circle(assert_right):
-    draws = ulam.sample(lambda x: 20 * np.cos(x - np.pi), ulam.circle(), rng=1)
+@pytest.mark.parametrize("method", [None, ulam.NUTS()], ids=str)
+def test_mass_across_the_seam_of_the_circle(method, assert_right):
+    draws = ulam.sample(lambda x: 20 * np.cos(x - np.pi), ulam.circle(), method=method, rng=1)
     assert_right(draws.expect(np.cos), -0.97467050789, 0.002)
     summary = draws.summary()
     assert np.pi - abs(summary["mean"]["x"]) < 4.5 * summary["error"]["x"] < 0.04
@@ -138,35 +140,39 @@ def test_the_metric_suits_the_target(size, kind):
 
 
 def test_chains_leave_a_negligible_local_optimum(assert_right):
-    draws = ulam.sample(lambda x: np.logaddexp(-50 * (x - 1.5) ** 2, -100 - 50 * (x + 2.5) ** 2), ulam.real(), rng=1)
+    draws = ulam.sample(
+        lambda x: np.logaddexp(-50 * (x - 1.5) ** 2, -100 - 50 * (x + 2.5) ** 2), ulam.real(), method=ulam.NUTS(), rng=1
+    )
     assert_right(draws.expect(lambda x: x), 1.5, 0.003)
 
 
 @pytest.mark.parametrize("library", [np, jnp], ids=["numpy", "jax"])
-def test_data_changed_in_place_is_read_afresh_without_compiling(library, assert_right, monkeypatch):
+@pytest.mark.parametrize("method", [None, ulam.NUTS()], ids=str)
+def test_data_changed_in_place_is_read_afresh_without_compiling(library, method, assert_right, monkeypatch):
     data, settings = np.zeros(50), {"scale": 1.5}
 
     def log_density(x):
         return -library.sum((library.asarray(data) - x) ** 2) / 2 / settings["scale"]
 
-    first = ulam.sample(log_density, ulam.real(), rng=1)
+    first = ulam.sample(log_density, ulam.real(), method=method, rng=1)
     data += 7
     settings["scale"] = 200.0
     with monkeypatch.context() as patch:
         patch.delattr("ulam.engine.lanes.native._compile")
-        second = ulam.sample(log_density, ulam.real(), rng=1)
+        second = ulam.sample(log_density, ulam.real(), method=method, rng=1)
     assert_right(first.expect(lambda x: [x, x**2]), [0, 0.03], 0.005)
     assert_right(second.expect(lambda x: [x, (x - 7) ** 2]), [7, 4], 0.2)
 
 
-def test_data_of_a_jax_loop_is_read_afresh(assert_right):
+@pytest.mark.parametrize("method", [None, ulam.NUTS()], ids=str)
+def test_data_of_a_jax_loop_is_read_afresh(method, assert_right):
     data = np.zeros(30)
 
     def log_density(x):
         return jax.lax.scan(lambda total, row: (total - (row - x) ** 2 / 2, None), 0.0, data)[0]
 
     for data[:] in (1.0, 5.0):
-        assert_right(ulam.sample(log_density, ulam.real(), rng=1).expect(lambda x: x), data[0], 0.005)
+        assert_right(ulam.sample(log_density, ulam.real(), method=method, rng=1).expect(lambda x: x), data[0], 0.005)
 
 
 def test_a_density_that_doubles_its_argument(assert_right):

@@ -75,9 +75,10 @@ def test_an_exception_keeps_its_type_and_gains_the_point(log_density, kind):
         (lambda x: -np.log(x), ulam.positive()),
     ],
 )
-def test_not_normalisable(log_density, space):
+@pytest.mark.parametrize("method", [None, ulam.NUTS()], ids=str)
+def test_not_normalisable(log_density, space, method):
     with pytest.raises(ulam.InputError, match="not normalisable"):
-        ulam.sample(log_density, space, rng=1)
+        ulam.sample(log_density, space, method=method, rng=1)
 
 
 def problems_of(*arguments, **options):
@@ -105,8 +106,9 @@ def test_a_low_wide_mode_keeps_its_chains():
     assert "not_mixed" in problems
 
 
-def test_nan_counts_as_zero_density_and_is_reported(assert_right):
-    draws, problems = problems_of(lambda x: -(x**2) / 2 + 0 * np.log(x + 1), ulam.real())
+@pytest.mark.parametrize("method", [None, ulam.NUTS()], ids=str)
+def test_nan_counts_as_zero_density_and_is_reported(method, assert_right):
+    draws, problems = problems_of(lambda x: -(x**2) / 2 + 0 * np.log(x + 1), ulam.real(), method=method)
     assert "log_density is NaN at x=-1" in problems["nan"]
     assert_right(draws.expect(lambda x: x), 0.28759997, 0.03)
 
@@ -118,12 +120,12 @@ def test_a_funnel_too_deep_to_follow_names_its_parameter():
 
 
 def test_mass_beyond_the_floats_is_reported():
-    _, problems = problems_of(lambda x: -0.9 * np.log1p(-x), ulam.interval(0, 1), draws=2000)
+    _, problems = problems_of(lambda x: -0.9 * np.log1p(-x), ulam.interval(0, 1), draws=2000, method=ulam.NUTS())
     assert "edge" in problems
 
 
 def test_a_parameter_narrower_than_the_floats_never_moves():
-    _, problems = problems_of(lambda x: -(((x - 1) * 1e20) ** 2), 1.0, draws=100)
+    _, problems = problems_of(lambda x: -(((x - 1) * 1e20) ** 2), 1.0, draws=100, method=ulam.NUTS())
     assert "x never moved" in problems["never_moved"]
 
 

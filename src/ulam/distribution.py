@@ -53,8 +53,8 @@ class Distribution:
     ) -> None:
         if not isinstance(domain, Domain) or domain.shape:
             raise InputError(
-                f"domain must hold one number, as ulam.real() or ulam.interval(0, 1) do, but is {domain!r}. For several "
-                "variables, use ulam.sample."
+                f"domain must hold one number, as ulam.real() or ulam.interval(0, 1) do, but is {domain!r}. For "
+                "several variables, use ulam.sample."
             )
         self._domain, space = domain, Space(domain)
         self._function = Pointwise.of("log_density", log_density, space, args, kwargs, is_density=True)

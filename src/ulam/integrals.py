@@ -102,7 +102,8 @@ def flat_space(space: Space) -> Space:
 def _check_method(method: Any) -> None:
     if not isinstance(method, Textbook | None):
         raise InputError(
-            f"method must be None, ulam.HitOrMiss(height), ulam.MeanValue() or ulam.Importance(proposal), but is {method!r}."
+            "method must be None, ulam.HitOrMiss(height), ulam.MeanValue() or ulam.Importance(proposal), but "
+            f"is {method!r}."
         )
 
 
@@ -202,8 +203,8 @@ def _as_mask(mask: ArrayLike) -> np.ndarray:
         )
     if image.dtype != bool and not ((image == 0) | (image == image.max()) & (image > 0)).all():
         raise InputError(
-            "mask must be boolean, or hold only 0 and one positive value, but it has others. Compare it with a threshold, "
-            "as in image > 127."
+            "mask must be boolean, or hold only 0 and one positive value, but it has others. Compare it with a "
+            "threshold, as in image > 127."
         )
     if image.dtype != bool and image.ndim == 3 and image.shape[-1] in (3, 4):
         raise InputError(

@@ -28,7 +28,7 @@ class NotIntegrable(InputError):
 
 
 class End(NamedTuple):
-    """At a distance d from `origin`, towards `side`, the log density is `log + power log(d / reach) + tilt (d - reach)`.
+    """At a distance d to one `side` of `origin`, the log density is `log + power log(d / reach) + tilt (d - reach)`.
 
     That holds within `reach` of a pole, and beyond it in a tail.
     """
@@ -132,5 +132,5 @@ def refuse_tail(line: Line, side: int) -> NoReturn:
 
 
 def refuse_pole(line: Line, origin: float, power: float) -> NoReturn:
-    why = f"the pole at {line.variable}={origin:.12g} is not integrable, as it grows like the distance to the power {power:.3g}"
+    why = f"the pole at {line.variable}={origin:.12g} is not integrable, as its power is {power:.3g}"
     raise NotIntegrable(line, why, "Check the exponent, or keep that point out of the domain")

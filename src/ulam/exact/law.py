@@ -129,7 +129,7 @@ class FiniteLaw:
     def quantiles(self, below: np.ndarray, above: np.ndarray) -> np.ndarray:
         # The margin lets the quantile of a value's own probability be that value, whatever the rounding.
         upward = np.searchsorted(self._before, below * (1 - 1e-13))
-        downward = np.searchsorted(-self._from, -above * (1 + 1e-13))
+        downward = np.searchsorted(-self._from, -above * (1 + 1e-13) - 1e-15 * (1 - below == above))
         return np.clip(np.where(above < _TAIL, downward, upward) - 1, *self._limits)
 
     def rough_quantiles(self, p: np.ndarray) -> np.ndarray:

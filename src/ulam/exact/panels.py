@@ -74,8 +74,10 @@ def at(series: np.ndarray, t: np.ndarray) -> np.ndarray:
 
 def edges_from(seen: Seen, log_z: float, most: int) -> np.ndarray:
     """Points that part the scan wherever the density has changed by a good factor."""
-    is_deep = seen.log_masses() < log_z - DEPTH - 20
-    steps = np.where(is_deep, -np.inf, np.floor(usable(seen.raw) / _FIRST_DROP))
+    depths, logs = log_z - seen.log_masses(), usable(seen.raw)
+    is_deep = depths > DEPTH + 20
+    # Beyond, a panel need only be too short to make much of the density at its end.
+    steps = np.where(depths > 2 * DEPTH + 60, -np.inf, np.floor(logs / np.where(is_deep, 20, _FIRST_DROP)))
     changes = np.flatnonzero((steps[1:] != steps[:-1]) | np.diff(np.isfinite(seen.raw)))
     changes = changes[:: len(changes) // most + 1]
     # Both sides of a leap are edges, so that a node lies on whatever the scan saw.
@@ -108,7 +110,7 @@ def refined(line: Line, seen: Seen, low: np.ndarray, high: np.ndarray, fixed: Se
         chosen = np.sort(wanted[np.argsort(-(misfit * shares)[wanted])[: max(0, room // 8)]])
         rest = np.setdiff1d(np.arange(len(low)), chosen, assume_unique=True)
         done.append(panels.take(rest))
-        errors.append(log_sum((np.log(misfit) + panels.unit)[rest[(is_rough & can_split)[rest]]]))
+        errors.append(log_sum((np.log(misfit) + panels.unit)[rest[is_rough[rest]]]))
         log_done, room = np.logaddexp(log_done, log_sum(log_masses[rest])), room - 4 * len(chosen)
         low, high = _split(low[chosen], high[chosen])
     panels = Panels.join(done)

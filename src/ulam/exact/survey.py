@@ -64,8 +64,8 @@ def survey(line: Line) -> Law:
         _refuse_infinities(line, seen, rough_log_z)
         if abs(rough_log_z) > _LARGEST_LOG:
             raise InputError(
-                f"{line.name} is about {rough_log_z:.3g} at its top, where floats cannot tell its values apart. Subtract "
-                "that constant inside the formula."
+                f"{line.name} is about {rough_log_z:.3g} at its top, where floats cannot tell its values apart. "
+                "Subtract that constant inside the formula."
             )
         spans = np.clip(np.reshape([end.span for end in found], (-1, 2)), *line.inner)
         tops = peaks.x[peaks.log + np.log(peaks.width) > rough_log_z - 40]
@@ -140,14 +140,14 @@ def _doubts(line: Line, law: Law, found: list[ends.End]) -> list[Problem]:
     problems = []
     if law.error > _PRECISE:
         message = (
-            f"{line.name} is too rough, or has too many features, to be followed exactly: probabilities may be off by "
-            f"{law.error:.0e}. If that matters, narrow the domain, or take the noise out of the function."
+            f"{line.name} is too rough, or too narrow for floats, to be followed exactly: probabilities may be off by "
+            f"{law.error:.0e}. If that matters, narrow the domain, shift the variable, or smooth it."
         )
         problems.append(Problem("imprecise", message))
     if (beyond := sum(np.exp(end.log_beyond - law.log_z) for end in found if end.is_tail)) > _PRECISE:
         message = (
-            f"A share of about {beyond:.2g} of the mass of {line.name} lies beyond the largest float, and is put there. "
-            f"Work with the logarithm of {line.variable} instead."
+            f"A share of about {beyond:.2g} of the mass of {line.name} lies beyond the largest float, and is put "
+            f"there. Work with the logarithm of {line.variable} instead."
         )
         problems.append(Problem("edge", message))
     return problems

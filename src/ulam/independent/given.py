@@ -33,7 +33,7 @@ class Given:
     def __init__(self, law: Any, space: Space) -> None:
         self._law, self._space, self._length = law, space, len(space.labels)
         one = _one(law)
-        # An old-style law with arrays for parameters takes the whole shape, and any other law of vectors only the count.
+        # An old-style law with arrays for parameters takes the whole shape; other laws of vectors take the count.
         self._takes_count = one.size > 1 and (hasattr(law, "sample") or not hasattr(law, "support"))
         self._is_dirichlet = type(law).__name__.startswith("dirichlet")  # It takes its points in columns.
         if one.size not in (1, self._length):

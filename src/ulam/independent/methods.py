@@ -50,7 +50,7 @@ class Rejection:
 
 @dataclass(frozen=True)
 class Importance:
-    """Points from `proposal`, each weighted by f over the proposal's density. By default one with heavy tails is fitted."""
+    """Points from `proposal`, weighted by f over its density. By default, one with heavy tails is fitted."""
 
     proposal: Any = None
 

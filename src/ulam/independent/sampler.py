@@ -137,9 +137,10 @@ class Independently:
         bound = highest + _MARGIN if bound is None else float(bound)
         if log_z - bound < math.log(1 / self._means.effort):
             raise InputError(
-                f"Rejection would keep only {math.exp(log_z - bound):.1g} of its proposals: log_bound is {bound:.6g}, and "
-                f"{name} over the proposal is greatest, with a log of {highest:.6g}, at {self.density.space.describe(where)}. "
-                "Choose a proposal nearer the density and with heavier tails, or leave method out."
+                f"Rejection would keep only {math.exp(log_z - bound):.1g} of its proposals: log_bound is {bound:.6g}, "
+                f"and {name} less the proposal's reaches {highest:.6g}, at "
+                f"{self.density.space.describe(where)}. Choose a proposal nearer the density and with heavier tails, "
+                "or leave method out."
             )
         return stream._replace(log_bound=bound)
 
@@ -147,8 +148,8 @@ class Independently:
         assert isinstance(self._method, Rejection)
         raise InputError(
             f"log_bound must be at least {self.density.user.name} less the proposal's log density everywhere, but is "
-            f"{self._method.log_bound:.6g}, and that is {ratio:.6g} at {self.density.space.describe(where)}. Raise it, or "
-            "leave it out to have it found."
+            f"{self._method.log_bound:.6g}, and that is {ratio:.6g} at {self.density.space.describe(where)}. "
+            "Raise it, or leave it out to have it found."
         )
 
     def advance(self, stream: Stream, count: int) -> tuple[Stream, Chunk]:
@@ -288,8 +289,8 @@ class Independently:
         if (gap := self._law.log_z - findings["log_z"]) < 6 * findings["log_z_error"] + 1e-3:
             return []
         message = (
-            f"The proposal's points missed about {-math.expm1(-gap):.2%} of the mass of {self.density.user.name}. Choose a "
-            "wider one, or leave it out."
+            f"The proposal's points missed about {-math.expm1(-gap):.2%} of the mass of {self.density.user.name}. "
+            "Choose a wider one, or leave it out."
         )
         return [Problem("missed_mass", message)]
 

@@ -24,6 +24,7 @@ class Run:
 
     def __init__(self, integrand: Integrand, rule: Rule, goal: Goal, rng: np.random.Generator, count: int) -> None:
         self._integrand, self._goal, self._spent = integrand, goal, integrand.evaluations
+        self._has_overflowed = False
         self._scrambles = Scrambles(rule.chart.size, rng)
         self.sample, self.rule = Sample.first(integrand, rule, self._scrambles.points(0, count))
         self._stages = Stages.of(self.sample.tally(length := max(1, count // _STAGES)), length)
@@ -32,6 +33,14 @@ class Run:
     @property
     def _count(self) -> int:
         return int(self._stages.counts[-1])
+
+    @property
+    def _most(self) -> int:
+        """The points that a replicate may have in all. Accounting for overflow takes some evaluations too."""
+        if not self._goal.most:
+            return self._integrand.means.budget // REPLICATES
+        left = self._goal.most - self._integrand.evaluations - min(64, self._goal.most // 8) * self._has_overflowed
+        return min(self._count + left // REPLICATES, 1 << DEPTH)
 
     def finish(self, afresh: np.random.Generator | None = None) -> Estimate:
         """With a generator, the sample is left out of the answer."""
@@ -51,19 +60,13 @@ class Run:
         return self._estimate(was_interrupted=False)
 
     def _account_for(self, bad: Point) -> None:
+        self._has_overflowed = True
         if "nan" not in self._integrand.problems:
             self._integrand.account_for(bad, self.sample.heaviest(self._integrand.space))
 
     def _converge(self, sums: Sums) -> None:
         goal, means = self._goal, self._integrand.means
-        # Accounting for overflow takes a few evaluations more.
-        budget = (
-            goal.most - self._spent - goal.most // 50 * (self._integrand.space.box is None)
-            if goal.most
-            else means.budget
-        )
-        most = min(budget // REPLICATES, 1 << DEPTH)
-        while self._count < most and not goal.is_late:
+        while (most := self._most) > self._count and not goal.is_late:
             shortfall, hits = self._shortfalls().max(), self._stages.hits
             # What nothing has hit gets a fair trial, but must not use up the budget of every run with such a column.
             is_untried = self._count < (means.effort // 16 if hits.any() else means.effort)
@@ -78,7 +81,7 @@ class Run:
             self._extend(sums, min(most, self._count * factor), min(most, self._count * shortfall))
 
     def _extend(self, sums: Sums, target: int, expected: float) -> None:
-        while (remaining := target - self._count) > 0 and not self._goal.is_late:
+        while (remaining := min(target, self._most) - self._count) > 0 and not self._goal.is_late:
             length = min(sums.longest, 1 << remaining.bit_length() - 1, self._count & -self._count)
             segments = sums.segments(self._count, length, min(remaining // length, sums.at_once))
             self._stages = Stages.of(segments, length, self._stages)

@@ -35,7 +35,7 @@ class Goal(NamedTuple):
         return Goal(rtol or 0.0, atol, most, deadline, report)
 
     def tolerance(self, value: Any, error: Any, spread: Any) -> Any:
-        """Without `atol`, a value that cannot be told from zero is measured against the `spread` of what is averaged."""
+        """Without `atol`, a value that cannot be told from zero is measured against the `spread` of its terms."""
         if self.atol is not None:
             return np.maximum(self.atol, self.rtol * abs(value))
         return self.rtol * np.where(abs(value) < _SIGNIFICANT * error, np.maximum(spread, abs(value)), abs(value))
@@ -45,7 +45,7 @@ class Goal(NamedTuple):
 
     @property
     def rounding(self) -> float:
-        """The relative error allowed for the integrand's own arithmetic, which is no less in one replicate than another."""
+        """The relative error allowed for the integrand's own arithmetic, which all replicates share."""
         return min(1e-11, max(1e-14, self.rtol / 100))
 
     @property
@@ -67,8 +67,8 @@ class Goal(NamedTuple):
             return []
         kind, advice = ("time", "Allow more time") if self.is_late else ("budget", "Raise max_evaluations")
         message = (
-            f"After {evaluations:,} evaluations the error for {name} is {error:.2g}, which is {shortfall:.2g} times the "
-            f"tolerance. {advice}, or loosen rtol or atol."
+            f"After {evaluations:,} evaluations the error for {name} is {error:.2g}, which is {shortfall:.2g} times "
+            f"the tolerance. {advice}, or loosen rtol or atol."
         )
         return [Problem(kind, message)]
 
@@ -85,7 +85,7 @@ def rare_event(name: str, hits: float, evaluations: int) -> Problem:
 
 def heavy_tail(name: str, shape: float) -> Problem:
     message = (
-        f"The weights of {name} have a heavy tail (Pareto k = {shape:.2f}), so the error bar cannot be trusted, and the "
-        "answer may not exist. Look for a pole or a slow tail, and give any proposal the heavier tails."
+        f"The weights of {name} have a heavy tail (Pareto k = {shape:.2f}), so the error bar cannot be trusted, and "
+        "the answer may not exist. Look for a pole or a slow tail, and give any proposal the heavier tails."
     )
     return Problem("heavy_tail", message)

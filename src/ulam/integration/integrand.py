@@ -19,7 +19,6 @@ from ulam.targets.pointwise import Pointwise, row
 from ulam.targets.terrain import Means, Terrain
 
 _NEGLIGIBLE = 23.0  # in log units, below the top
-_WAY_OUT = np.geomspace(1e-17, 1, 300)[:, None]
 
 
 class OutOfBudget(Exception):
@@ -141,7 +140,7 @@ class Integrand:
             self.function.check(_own_part(self.function, point), values, rows, floor)
 
     def account_for(self, bad: Point, top: Cloud) -> None:
-        """Raise for points at which the integrand is not finite, unless it has died out on the way there from its `top`.
+        """Raise for points at which the integrand is not finite, unless it dies out on the way from its `top`.
 
         That excuses overflow, as in `x**3 * exp(-x)` far out.
         """
@@ -151,9 +150,14 @@ class Integrand:
                 self.blame(row(bad, k))
 
     def _dies_out(self, start: np.ndarray, end: np.ndarray, tops: np.ndarray) -> bool:
-        heights = self._raw_heights(start + _WAY_OUT * (end - start))
-        first_bad = int(np.append((heights[:-1] < np.inf).all(axis=1), False).argmin())
-        return first_bad > 0 and bool((heights[first_bad - 1] <= tops - _NEGLIGIBLE).all())
+        near, far, last = 1e-17, 1.0, np.inf  # shares of the way
+        for _ in range(2):
+            shares = np.geomspace(near, far, 16)
+            heights = self._raw_heights(start + shares[:, None] * (end - start))
+            if not (first_bad := int(np.append((heights[:-1] < np.inf).all(axis=1), False).argmin())):
+                return False
+            near, far, last = shares[first_bad - 1], shares[first_bad], heights[first_bad - 1]
+        return bool((last <= tops - _NEGLIGIBLE).all())
 
     def look_beyond(self, centre: np.ndarray, scales: np.ndarray, tolerance: float) -> None:
         """Along each axis, all but this share of the integrand must lie within the reach of floats."""

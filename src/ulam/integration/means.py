@@ -38,12 +38,13 @@ def integrated(integrand: Integrand, goal: Goal, rng: np.random.Generator) -> Es
         return Pilot(integrand, goal, rng).estimate(first.rule.chart if alone.space.size > 1 else None)
     except NotIntegrable as cause:
         raise InputError(
-            f"The mean of g does not exist: for |g| times the density, {cause.why}. Use a quantile, or a bounded function."
+            f"The mean of g does not exist: for |g| times the density, {cause.why}. Use a quantile, or a bounded "
+            "function."
         ) from None
 
 
 def _centre(integrand: Integrand, trial: Run, rng: np.random.Generator) -> None:
-    """Measure the function from its median. A large offset then costs no digits, and a rare event is all that is left."""
+    """Measure the function from its median. An offset then costs no digits, and a rare event stands alone."""
     typical = row(trial.sample.point, resampled(np.log(trial.sample.weights[:, 0]), rng)[:33])
     values = integrand(typical)[0][:, 1:]
     integrand.origin = np.sort(np.nan_to_num(values, posinf=0, neginf=0), axis=0)[len(values) // 2]

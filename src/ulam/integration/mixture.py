@@ -53,7 +53,7 @@ class Mixture(NamedTuple):
         return 3 + self.base.size // 2 * 2
 
     def widened(self) -> Mixture:
-        """Weights that die away towards the faces of the cube suit quasi-random points better than even ones do."""
+        """Weights that die away in the tails are safer than even ones, and suit quasi-random points better."""
         stretch = 1 + _STRETCH / math.sqrt(size := self.base.size)
         return self._replace(
             factors=self.factors * stretch,
@@ -141,7 +141,7 @@ def fit(terrain: Terrain, summits: Summits, rng: np.random.Generator) -> Mixture
             mixture = _split(mixture, space, free, normalised(logs))
         for _ in range(3):
             mixture = _refitted(mixture, space, free, normalised(logs))
-    return best
+    return best.widened()
 
 
 def _refitted(old: Mixture, space: Space, free: np.ndarray, weights: np.ndarray) -> Mixture:

@@ -90,7 +90,10 @@ def explore(terrain: Terrain, rng: np.random.Generator, known: Cloud | None = No
     for count in [effort // 32] + [effort] * (8 + effort // 1024):
         free = Product.plain(space).free(space, rng.uniform(1e-12, 1, (count, space.size)))
         if not space.is_bounded.all():
-            free[::2] *= np.where(space.is_bounded, 1, 10 ** rng.normal(0, 3, (len(free[::2]), 1)))
+            sizes, numbers = np.ones_like(free), terrain.means.numbers()
+            sizes[1::3] = 10 ** rng.normal(0, 3, (len(sizes[1::3]), 1))
+            sizes[2::3] = rng.choice(numbers, sizes[2::3].shape) * 10 ** rng.normal(size=sizes[2::3].shape)
+            free *= np.where(space.is_bounded, 1, sizes)
         known = known.plus(Cloud(free, terrain.heights(free))).highest()
         if len(known.free):
             break
@@ -105,8 +108,8 @@ def summits_of(terrain: Terrain, rng: np.random.Generator) -> Summits:
         )
     if not len((cloud := explore(terrain, rng)).free):
         raise InputError(
-            f"{terrain.name} must have mass somewhere, but none was found. Pass init= with a point where it has, narrow "
-            "the space, and look for NaN in the data."
+            f"{terrain.name} must have mass somewhere, but none was found. Pass init= with a point where it has, "
+            "narrow the space, and look for NaN in the data."
         )
     return climb(terrain, cloud)
 

@@ -102,7 +102,7 @@ class Pilot:
                 and self._work(trial) < 4 * self._cheap
             ):
                 return
-        self._try(Rule(mixture.fit(terrain, summits, self._rng).widened()))
+        self._try(Rule(mixture.fit(terrain, summits, self._rng)))
 
     def _best(self) -> Run:
         """The quickest of those that hide nothing. If all do, the last, which has been fitted to the most."""
@@ -123,7 +123,7 @@ class Pilot:
         )
 
     def _work(self, trial: Run, surest: Run | None = None) -> float:
-        """Roughly what the goal would take, in plain points. Trials are compared at one tolerance: the `surest` one's."""
+        """Roughly what the goal would take, in plain points, at the tolerance of the `surest` trial."""
         chart, errors = trial.rule.chart, trial.readings.error
         tolerance = (
             self._goal.tolerance(*(surest or trial).readings.last)

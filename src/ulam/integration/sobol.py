@@ -71,7 +71,7 @@ class Scrambles:
         return self._shift ^ np.bitwise_xor.reduce(picks[:, :, None, None] & self.directions(depth)[:, None])
 
     def points(self, start: int, count: int) -> np.ndarray:
-        """`(count * REPLICATES, size)`, a point of each replicate in turn. `count` is a power of two that divides `start`."""
+        """Rows with a point of each replicate in turn. `count` is a power of two that divides `start`."""
         bits = np.empty((self.size, count, REPLICATES), np.uint64)  # With each axis contiguous, NumPy's loops are long.
         bits[:, 0] = self.bits(np.array([start]))[0].T
         for k, direction in enumerate(self.directions(count.bit_length() - 1)):

@@ -37,7 +37,7 @@ def _uniform(
     space = integrand.space
     if space.box is None:
         raise InputError(
-            f"{method} needs a box with finite bounds, but the space has {', '.join(map(str, space.domains.values()))}. "
+            f"{method} needs finite bounds, but the space has {', '.join(map(str, space.domains.values()))}. "
             "Leave method out, or pass ulam.Importance(proposal)."
         )
     low, high = space.box

@@ -104,7 +104,7 @@ class Driver:
     def describe(self) -> str:
         sampler, (_, chains, length) = self.sampler, self.kept().table.shape
         discarded = self.run.discarded if self.run.kept else self.run.state.transitions - 1
-        shape = f"{chains} chains × {length:,} draws" + f", after {discarded:,} of warm-up" * bool(discarded)
+        shape = f"{chains} chains × {length:,} draws, after {discarded:,} of warm-up"
         return f"{sampler.describe(self.run.state)}, on {sampler.engine}: {shape}"
 
     def _commit(self, **changes: Any) -> None:

@@ -69,8 +69,8 @@ def of_weights(kept: Kept) -> list[Problem]:
     if kept.log_weights is None or not (shape := weights.heavy_tail(weights.normalised(kept.log_weights))):
         return []
     message = (
-        f"The importance weights are heavy-tailed (Pareto k = {shape:.2f}), so no error bar can be trusted. The proposal "
-        "must have heavier tails than the density: widen it, or leave method out."
+        f"The importance weights are heavy-tailed (Pareto k = {shape:.2f}), so no error bar can be trusted. The "
+        "proposal must have heavier tails than the density: widen it, or leave method out."
     )
     return [Problem("heavy_weights", message)]
 

@@ -88,7 +88,8 @@ class Choice:
         whole = [name for name, domain in space.domains.items() if isinstance(domain, Integers)]
         if whole and (len(space.labels) > 1 or not isinstance(asked, Inversion | None)):
             raise InputError(
-                f"{whole[0]} is a whole number, which can be sampled only by itself and by Inversion. Sum it out of the density."
+                f"{whole[0]} is a whole number, which can be sampled only by itself and by Inversion. Sum it out "
+                "of the density."
             )
         if isinstance(asked, Inversion) and len(space.labels) > 1:
             raise InputError(

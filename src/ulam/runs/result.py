@@ -62,6 +62,7 @@ class Result:
         arrays = {name: value for name, value in self.state.items() if isinstance(value, np.ndarray)}
         description = {
             "parameters": list(self.kept.space.domains),
+            "by_keyword": self.kept.space.by_keyword,
             "angles": [name for name, domain in self.kept.space.domains.items() if domain.is_angle],
             "method": describe_method(self.method),
             **{
@@ -122,7 +123,8 @@ def _from_tree(tree: xr.DataTree) -> Result:
         containers.arrays_of(tree, prefix + group) for group in ("posterior", "sample_stats", "blobs")
     )
     values = {name: posterior[name] for name in description["parameters"]}
-    space = Space({name: _domain(x, name in description["angles"]) for name, x in values.items()})
+    domains = {name: _domain(x, name in description["angles"]) for name, x in values.items()}
+    space = Space(domains if description.get("by_keyword", True) else domains["x"])
     table = np.concatenate([np.moveaxis(x.reshape(*stats["lp"].shape, -1), 2, 0) for x in values.values()])
     name = description["method"].pop("name")
     arrays = containers.unpacked(tree["ulam"], list(description["arrays"].values()))

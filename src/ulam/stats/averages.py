@@ -28,7 +28,8 @@ def average(values: np.ndarray, log_weights: np.ndarray | None = None) -> tuple[
         unusual = (row != usual) & (scale > 0)
         # A chain lingers, so it is the separate visits that count.
         events = np.count_nonzero(unusual[:, 0]) + np.count_nonzero(unusual[:, 1:] & (row[:, 1:] != row[:, :-1]))
-        is_extreme = (abs(row - mean[k]) * scale).max() > 10 * sd[k]
+        # Weights make many terms large. Under a heavy tail, one of them makes up much of the error.
+        is_extreme = (abs(row - mean[k]) * scale).max() > (10 * sd[k] if shares is None else 0.2 * total * error[k])
         # A function that is constant has an exact mean. One that is always 0 or 1 is a rare event that never came.
         if events < _FEWEST_EVENTS and (events or usual in (0, 1)):
             error[k] = error[k] if events else 1 / total

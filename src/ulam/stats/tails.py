@@ -5,13 +5,17 @@ import math
 import numpy as np
 
 
+def tail_length(total: int) -> int:
+    return int(min(total / 5, 3 * math.sqrt(total)))
+
+
 def pareto_shape(values: np.ndarray, total: int | None = None) -> float:
     """The shape k of a generalised Pareto law fitted to the largest values. Moments of order 1 / k and up are infinite.
 
     The fit is Zhang and Stephens' (2009), to the tail and with the prior that Vehtari and others (2024) recommend.
     It is NaN if the tail is too short or too tied to fit. The values may be only the largest of a `total`.
     """
-    count = int(min((total or values.size) / 5, 3 * math.sqrt(total or values.size), values.size - 1))
+    count = min(tail_length(total or values.size), values.size - 1)
     if count < 20:
         return math.nan
     tail = np.sort(np.partition(values.ravel(), -count - 1)[-count - 1 :])

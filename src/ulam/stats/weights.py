@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ulam.stats.tails import pareto_shape
+from ulam.stats.tails import pareto_shape, tail_length
 
 _HEAVIEST = 0.5  # Beyond this Pareto shape the variance is infinite, so an error bar means nothing.
 _DOMINANT = 10  # A tail whose largest term is within this factor of the usual size does no harm, whatever its shape.
@@ -38,7 +38,8 @@ def heavy_tail(terms: np.ndarray, total: int | None = None, mean: float | None =
     """The same, if it is too large for their mean to have an error bar."""
     if not terms.max() > _DOMINANT * (terms.sum() / max(1, np.count_nonzero(terms)) if mean is None else mean):
         return None
-    return shape if (shape := tail_shape(terms, total)) > _HEAVIEST else None
+    doubt = (1 + _HEAVIEST) / math.sqrt(max(1, min(terms.size, tail_length(total or terms.size))))  # the fit's error
+    return shape if (shape := tail_shape(terms, total)) > _HEAVIEST + doubt else None
 
 
 def log_mean(logs: np.ndarray) -> tuple[float, float]:
