@@ -126,10 +126,13 @@ def test_proposals_on_a_simplex_and_on_a_circle(assert_right):
     assert_right(ulam.sample(lambda x: 0.0, ulam.circle(), method=method, rng=1).log_z(), np.log(2 * np.pi), 0.02)
 
 
-def test_a_light_tailed_proposal_is_a_problem():
-    with pytest.warns(ulam.ReliabilityWarning):
-        estimate = ulam.sample(normal, ulam.real(), method=ulam.Importance(stats.norm(0, 0.4)), rng=1).expect(np.square)
-    assert "heavy_weights" in dict(estimate.problems)
+@pytest.mark.parametrize(("size", "sd"), [(1, 0.4), (1, 0.7), (3, 0.7)])
+def test_a_light_tailed_proposal_is_a_problem(size, sd):
+    for seed in range(5):
+        with pytest.warns(ulam.ReliabilityWarning):
+            draws = ulam.sample(normal, ulam.real(size), method=ulam.Importance(stats.norm(0, sd)), rng=seed)
+            estimate = draws.expect(np.square)
+        assert "heavy_weights" in dict(estimate.problems)
 
 
 def test_weights_are_kept_in_logs():

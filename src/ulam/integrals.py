@@ -15,12 +15,13 @@ from ulam.core.estimate import Estimate, History
 from ulam.core.inputs import check_device, deadline_after, generator
 from ulam.core.progress import Progress
 from ulam.core.space import Point, Space
+from ulam.exact.search import usable
 from ulam.independent.given import Given
 from ulam.independent.methods import HitOrMiss, Importance, MeanValue
 from ulam.independent.sources import Fitted
 from ulam.integration import mixture, peaks, sobol, textbook
 from ulam.integration.converge import Run
-from ulam.integration.goal import Goal
+from ulam.integration.goal import Goal, heavy_tail
 from ulam.integration.integrand import Integrand
 from ulam.integration.pilot import Pilot
 from ulam.integration.product import Product
@@ -140,7 +141,9 @@ def _proposal(integrand: Integrand, law: Any, rng: np.random.Generator) -> Calla
         rows = given.draw(count, rng)
         return space.point(rows), given.log_density(rows)
 
-    given.check_covers(integrand.name, sizes, given.draw(1024, rng))
+    rows = given.draw(1024, rng)
+    if shape := given.examine(integrand.name, sizes, rows, usable(sizes(rows) - given.log_density(rows))):
+        integrand.problems["heavy_tail"] = heavy_tail(integrand.name, shape)
     integrand.evaluations = 0
     return draw
 

@@ -8,6 +8,7 @@ from scipy import stats
 
 import ulam
 from ulam.engine import Batched, Host, call_host, close, graph, random, subroutine
+from ulam.engine.lanes import native, passes, program
 from ulam.engine.lanes.native import Native
 
 
@@ -114,3 +115,17 @@ def test_python_is_called_for_the_running_lanes_only_and_its_exceptions_wait():
     batched(host.address, 20 * start)
     with pytest.raises(KeyError):
         host.check()
+
+
+def test_what_a_loop_does_not_change_is_computed_once(monkeypatch):
+    def function(data, x):
+        return jax.lax.fori_loop(0, 5, lambda k, total: total + jnp.exp(data).sum() * jnp.sin(total + k), x)
+
+    def exponentials(block):
+        return sum(getattr(statement, "op", "") == "exp" for statement in block)
+
+    programs, data, x = [], np.arange(40.0) / 40, np.arange(3.0)
+    monkeypatch.setattr(native, "tidy", lambda made: passes.tidy(made) or programs.append(made))
+    found = Batched(function, data, x, engine="lanes")(data, x)
+    assert exponentials(programs[0].block) == exponentials(program.walk(programs[0].block)) == 1
+    np.testing.assert_allclose(found, Batched(function, data, x, engine="xla")(data, x), rtol=1e-6)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from ulam.stats.weights import log_sum
 from ulam.targets.terrain import Terrain
 
 _PRECISE = 1e-9
+_SPOTS = np.outer([-1, 1], [0.037, 0.37, 1.7, 13.7, 170.3]).ravel()
 _LARGEST_LOG = 1e14
 _MOST_VALUES = 1 << 26
 
@@ -27,13 +29,17 @@ def line_of(terrain: Terrain) -> Line:
 
 
 def law_of(terrain: Terrain, own: Callable[[Any], float]) -> Law | FiniteLaw:
-    """`own` calls the user's function itself at one point: if that raises, it says more than a message here could."""
+    """`own` calls the user's function itself at one point. It raises `Mismatch` if the terrain differs."""
     line, (domain,) = line_of(terrain), terrain.space.domains.values()
     try:
         return _enumerated(line) if isinstance(domain, Integers) else survey(line)
-    except NothingFound as nothing:
-        own(nothing.at)
-        raise InputError(*nothing.args) from None
+    except InputError as refusal:
+        if isinstance(refusal, NothingFound):
+            own(refusal.at)  # If the function raises there, that says most.
+        for x in _SPOTS[(line.low < _SPOTS) & (line.high > _SPOTS) & (not isinstance(domain, Integers))]:
+            with suppress(ArithmeticError, ValueError):
+                own(x)
+        raise
 
 
 def undefined(law: Law | FiniteLaw, name: str, variable: str, own: Callable[[Any], float]) -> list[Problem]:
@@ -88,6 +94,9 @@ class NothingFound(InputError):
             f"{line.variable}={self.at:.6g}, and not finite at any of {len(seen.x):,} points tried. Pass init= with a "
             "point where the density is positive, narrow the domain, and look for NaN in the data."
         )
+
+    def __reduce__(self) -> tuple[type, tuple[str, ...]]:
+        return InputError, self.args
 
 
 def _without_floor(line: Line, seen: Seen) -> tuple[Line, Seen]:

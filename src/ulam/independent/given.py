@@ -12,6 +12,9 @@ from ulam.core.errors import InputError
 from ulam.core.space import Space, describe
 
 _STRETCHES = np.array([-3, -1, 1.02, 1.1, 1.5, 3, 10])[:, None, None]
+_HEAVIEST = 1 / 3  # From here the third moment is infinite, and intervals are slow to come right.
+
+Logs = Callable[[np.ndarray], np.ndarray]
 
 
 def signature(law: Any) -> list[str] | None:
@@ -61,23 +64,27 @@ class Given:
             return logs
         return np.reshape(self._law.logpdf(rows), (len(rows), -1)).sum(axis=1)
 
-    def check_covers(self, name: str, logs: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> None:
-        """Raise if there is mass around these draws where the proposal never goes. No weight could show that."""
-        middle, rows = (
-            np.median(rows, axis=0),
-            np.vstack([rows[:16], rows[rows.argmin(axis=0)[:8]], rows[rows.argmax(axis=0)[:8]]]),
-        )
-        probes = (middle + _STRETCHES * (rows - middle)).reshape(-1, self._length)
-        probes = probes[self.log_density(probes) == -np.inf]
-        # A density that has underflowed, far out, is no gap in the support.
-        probes = (
-            probes[self.log_density(middle + (probes - middle) / 10) > self.log_density(middle[None]) - 5]
-            if len(probes)
-            else probes
-        )
-        if len(probes) and (missed := np.nan_to_num(logs(probes), nan=-np.inf)).max() > np.nanmax(logs(rows)) - 12:
-            where = describe(self._space.point(probes[missed.argmax()]))
+    def examine(self, name: str, logs: Logs, rows: np.ndarray, ratios: np.ndarray) -> float:
+        """Look beyond some draws, whose log weights are `ratios`, for what no number of them would show.
+
+        It raises if there is mass where the proposal never goes. It returns the Pareto k of the weights far out, if
+        that is too large for an error bar, and else 0.
+        """
+        middle = np.median(rows, axis=0)
+        chosen = [*np.argsort(-ratios)[:8], *rows.argmin(axis=0)[:4], *rows.argmax(axis=0)[:4], *range(8)]
+        probes = middle + _STRETCHES * (rows[chosen] - middle)
+        own, theirs = (f(probes.reshape(-1, self._length)).reshape(probes.shape[:2]) for f in (self.log_density, logs))
+        # A density that has underflowed on the way out is no gap in the support.
+        missed = np.where((own == -np.inf) & ~((own > -np.inf) & (own < own.max() - 200)).any(axis=0), theirs, -np.inf)
+        if np.nanmax(missed) > (ratios + self.log_density(rows)).max() - 12:
+            where = describe(self._space.point(probes.reshape(-1, self._length)[np.nanargmax(missed)]))
             raise InputError(
                 f"The proposal must be positive wherever {name} is, but is zero at {where}. Choose a wider one, or put "
                 "its bounds in the space."
             )
+        # A weight that grows as the proposal's density to the power −k has a tail of shape k.
+        far = (theirs - own)[-3:]
+        falls, shapes = -np.diff(own[-3:], axis=0), np.diff(far, axis=0) / -np.diff(own[-3:], axis=0)
+        shapes = np.fmin(shapes[0], np.where(np.isfinite(shapes[1]), shapes[1], np.inf))
+        shape = float(np.max(shapes, where=(falls[0] > 1) & np.isfinite(shapes) & (far[1] > ratios.max()), initial=0))
+        return shape if shape > _HEAVIEST else 0.0

@@ -25,7 +25,9 @@ from ulam.mcmc import verdict
 from ulam.mcmc.kept import Kept
 from ulam.mcmc.sampler import Chunk, Plan
 from ulam.stats import weights
-from ulam.targets.density import Density
+from ulam.targets.compiled import MISMATCH_ADVICE
+from ulam.targets.density import Density, Witness
+from ulam.targets.pointwise import Mismatch
 from ulam.targets.starts import Starts
 from ulam.targets.terrain import Terrain
 
@@ -45,6 +47,7 @@ class Stream(NamedTuple):
     highest: float = -math.inf  # the greatest log ratio that a proposal has had
     excess: float = 0.0  # the draws that were lost because a found bound was too low
     restarts: int = 0
+    tail: float = 0.0  # the Pareto k of the weights far beyond the draws
 
 
 def is_plain(method: Independent, numbers: int) -> bool:
@@ -79,7 +82,15 @@ class Independently:
 
     @cached_property
     def _law(self) -> Law | FiniteLaw:
-        return law_of(self._terrain, lambda x: self.density.call_user(self.density.space.constrain(np.array([x]))[0]))
+        def own(x: float) -> float:
+            density, row = self.density, np.array([x], float)
+            point = density.space.constrain(row)[0]
+            witnesses = [Witness(point, density.values(row[None])[0])] if density.is_compiled else []
+            if witnesses and (problem := density.disagreement(witnesses)):
+                raise Mismatch(problem.message.removesuffix(MISMATCH_ADVICE))
+            return density.call_user(point)
+
+        return law_of(self._terrain, own)
 
     @property
     def _can_survey(self) -> bool:
@@ -124,7 +135,7 @@ class Independently:
                 f"The proposal must reach the mass, but {name} is zero or NaN at all of {count:,} of its points."
             )
         if self._given:
-            self._given.check_covers(name, self._values, rows)
+            stream = stream._replace(tail=self._given.examine(name, self._values, rows, ratios))
         stream = stream._replace(position=np.resize(rows[ratios > -np.inf], stream.position.shape))
         if not isinstance(self._method, Rejection):
             return stream
@@ -282,9 +293,18 @@ class Independently:
             found |= {} if self._is_exact else dict(zip(("log_z", "log_z_error"), weights.log_mean(logs)))
         return {name: float(value) for name, value in found.items()}
 
-    def missed_mass(self, findings: dict[str, float]) -> list[Problem]:
-        """In one dimension the constant can be computed, which shows a mode that a proposal never reached."""
-        if self._is_exact or not self._can_survey or not isinstance(self._method, Importance):
+    def doubts(self, stream: Stream, kept: Kept, findings: dict[str, float]) -> list[Problem]:
+        """About importance weights."""
+        if kept.log_weights is None:
+            return []
+        if shape := weights.heavy_tail(weights.normalised(kept.log_weights)) or stream.tail:
+            message = (
+                f"The importance weights are heavy-tailed (Pareto k = {shape:.2f}), so no error bar can be trusted. "
+                "The proposal must have heavier tails than the density: widen it, or leave method out."
+            )
+            return [Problem("heavy_weights", message)]
+        # In one dimension the constant can be computed, which shows a mode that the proposal never reached.
+        if not self._can_survey:
             return []
         if (gap := self._law.log_z - findings["log_z"]) < 6 * findings["log_z_error"] + 1e-3:
             return []

@@ -150,7 +150,7 @@ def _doubts(integrand: Integrand, moments: _Moments, goal: Goal, was_interrupted
     (_, error, size), problems = (reading := moments.read()), list(integrand.problems.values())
     if (fewest := moments.events.min()) < FEWEST_HITS / 5:
         problems.append(rare_event(integrand.label(int(moments.events.argmin())), fewest, moments.count))
-    for column, largest in enumerate(moments.largest.T):
+    for column, largest in enumerate(() if "heavy_tail" in integrand.problems else moments.largest.T):
         if shape := weights.heavy_tail(largest, moments.count, size[column]):
             problems.append(heavy_tail(integrand.label(column), shape))
             break

@@ -197,7 +197,7 @@ class Driver:
         if not self.run.kept:
             return tuple(mixing)
         own = [] if self.run.state.plan.stage else self.sampler.problems(self.run.state, slow=bool(mixing))
-        return *verdict.of_weights(self.kept()), *mixing, *own, *verdict.of_density(self.sampler.density, self.kept())
+        return *mixing, *own, *verdict.of_density(self.sampler.density, self.kept())
 
     def _cut_short(self, kind: str, cause: str, advice: str) -> Problem:
         when = f"at draw {self.kept().length:,} of each chain" if self.run.kept else "before it had a draw to keep"

@@ -8,7 +8,6 @@ import numpy as np
 
 from ulam.core.errors import InputError, Problem, undefined_problem
 from ulam.mcmc.kept import Kept
-from ulam.stats import weights
 from ulam.stats.diagnostics import chance_r_hat
 from ulam.targets.density import Density, Witness
 
@@ -63,16 +62,6 @@ def of_mixing(kept: Kept, ess: float, limit: float) -> list[Problem]:
         )
         problems.append(Problem("low_ess", message))
     return problems
-
-
-def of_weights(kept: Kept) -> list[Problem]:
-    if kept.log_weights is None or not (shape := weights.heavy_tail(weights.normalised(kept.log_weights))):
-        return []
-    message = (
-        f"The importance weights are heavy-tailed (Pareto k = {shape:.2f}), so no error bar can be trusted. The "
-        "proposal must have heavier tails than the density: widen it, or leave method out."
-    )
-    return [Problem("heavy_weights", message)]
 
 
 def of_density(density: Density, kept: Kept) -> list[Problem]:

@@ -28,6 +28,7 @@ from ulam.targets.black_box import BlackBox
 from ulam.targets.calls import Caller
 from ulam.targets.compiled import MISMATCH_ADVICE, Compiled
 from ulam.targets.density import Density
+from ulam.targets.pointwise import Mismatch
 from ulam.targets.starts import Starts, find_starts, refuse
 
 _UNFINISHED = Problem("unfinished", "The run was still under way. Call sample with this checkpoint to finish it.")
@@ -118,6 +119,10 @@ class Call:
                 else:
                     sampler, run = self._begin(density, method, route)
                 return self._drive(Driver(sampler, run, self.job.thin, self.report, self.deadline), method, route)
+            except Mismatch as cause:
+                if earlier:
+                    raise self._changed() from None
+                raise Detour(route._replace(why_python=str(cause))) from None
             except Unsuitable as cause:
                 raise Detour(route._replace(why_not_nuts=str(cause))) from None
             finally:
@@ -202,7 +207,7 @@ class Call:
         if isinstance(sampler, Independently):
             findings = sampler.findings(driver.run.state, kept)
             lines += [line.format(**findings) for name, line in _FINDINGS.items() if name in findings]
-            problems += tuple(sampler.missed_mass(findings))
+            problems = *sampler.doubts(driver.run.state, kept, findings), *problems
             if isinstance(method, Rejection) and method.proposal is not None:
                 method = replace(method, log_bound=findings["log_bound"])
         if reason := density.reason or sampler.engine_reason:

@@ -23,6 +23,8 @@ def finite_rows(values: np.ndarray, gradients: np.ndarray) -> np.ndarray:
 
 def agree(own: float, other: float) -> bool:
     """The allowance is for rounding in ill-conditioned algebra. It is far too small to show in any estimate."""
+    if own == np.inf:
+        return other == np.inf
     return abs(own - other) <= 1e-3 + 1e-9 * abs(own) if own > -np.inf else not other > -np.inf
 
 

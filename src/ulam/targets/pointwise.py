@@ -29,7 +29,7 @@ _compiled: Recent[Batched] = Recent(64)
 
 
 class Mismatch(Exception):
-    """The compiled function is not the user's. It has been dropped, so whatever used it can start again."""
+    """The compiled function is not the user's, so whatever used it must start again in Python."""
 
 
 class Pointwise:
@@ -133,7 +133,7 @@ class Pointwise:
     def _drop(self, reason: str) -> None:
         self.closure, self.reason, self._shape = None, reason, None
         vars(self).pop("means", None)
-        raise Mismatch
+        raise Mismatch(reason)
 
 
 def _is_near(own: np.ndarray, compiled: np.ndarray, floor: Any) -> bool:
