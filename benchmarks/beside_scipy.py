@@ -63,9 +63,8 @@ def main():
         ]
         print(f"{name:16}", *(f"{1e3 * each:7.1f}" for each in times), f"{times[3] / times[2]:7.1f}")
     for name, code in COLD.items():
-        print(
-            f"a new process, {name}: {seconds(subprocess.run, [sys.executable, '-c', code], check=True, repeats=5):.2f} s"
-        )
+        taken = seconds(subprocess.run, [sys.executable, "-c", code], check=True, repeats=5)
+        print(f"a new process, {name}: {taken:.2f} s")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,5 @@
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -170,9 +171,45 @@ def test_an_exception_beside_the_mass_is_passed_on():
 def test_what_cannot_be_followed_is_a_problem():
     with pytest.warns(ulam.ReliabilityWarning, match="too rough"):
         ulam.Distribution(lambda x: np.sin(1e9 * x), ulam.interval(0, 1))
-    with pytest.warns(ulam.ReliabilityWarning, match="too narrow for floats"):
+    with pytest.warns(ulam.ReliabilityWarning, match="too narrow"):
         ulam.sample(lambda x: -(((x - 1) * 1e20) ** 2), 1.0, rng=1)
     with pytest.warns(ulam.ReliabilityWarning, match="beyond the largest float"):
         assert ulam.Distribution(lambda x: -1.01 * np.log(x), ulam.interval(1, np.inf)).log_z == pytest.approx(
             math.log(100)
         )
+
+
+COUNTS = np.random.default_rng(0).negative_binomial(3, 0.4, 200)
+
+
+def dispersion(r):
+    mean = COUNTS.mean()
+    ways = special.gammaln(COUNTS + r) - special.gammaln(r)
+    return np.sum(ways + r * np.log(r / (r + mean)) + COUNTS * np.log(mean / (r + mean))) - np.log1p(r * r)
+
+
+def concentration(a):
+    return 12 * np.log(a) + special.gammaln(a) - special.gammaln(a + 100) - 2 * np.log1p(a)
+
+
+@pytest.mark.parametrize("log_density", [dispersion, concentration])
+def test_a_formula_that_cancels_far_out_gains_no_mass_there(log_density, assert_right):
+    grid = np.linspace(1e-3, 60, 20_000)
+    mean = special.softmax([log_density(x) for x in grid]) @ grid
+    assert ulam.Distribution(log_density, ulam.positive()).mean() == pytest.approx(mean, rel=1e-8)
+    assert_right(ulam.expect(lambda x: x, log_density, ulam.positive(), rng=1), mean, 0.01 * mean)
+    for method in (None, ulam.Rejection(stats.halfcauchy(0, 4)), ulam.Importance(stats.halfcauchy(0, 4))):
+        draws = ulam.sample(log_density, ulam.positive(), method=method, rng=1)
+        assert draws.engine == "lanes"
+        assert_right(draws.expect(lambda x: x), mean, 0.03)
+
+
+def test_a_formula_that_cancels_at_its_pole():
+    law = ulam.Distribution(lambda x: -np.log(x) / 2 - 0.8 * np.log(1 - np.sqrt(x)), ulam.interval(0, 1))
+    assert law.log_z == pytest.approx(math.log(10), abs=1e-8)
+
+
+def test_a_copy_is_the_same_law():
+    law = ulam.Distribution(normal)
+    copy = pickle.loads(pickle.dumps(law))
+    assert (copy.pdf(0.3), copy.icdf(0.3)) == pytest.approx((law.pdf(0.3), law.icdf(0.3)), rel=1e-14)

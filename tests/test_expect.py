@@ -25,6 +25,7 @@ KNOWN = {
     "mass that g moves": (lambda x: np.exp(6 * x[0]), normal, ulam.real(2), np.exp(18)),
     "a mean with no variance": (lambda x: x, lambda x: -2.3 * np.log(x), ulam.interval(1, np.inf), 1.3 / 0.3),
     "separate modes": (lambda x: x[0] > 0, two_modes, ulam.interval(-20, 20, 5), 0.75),
+    "sixteen modes": (lambda x: x[0] > 0, lambda x: -20 * np.sum((x * x - 1) ** 2), ulam.real(4), 0.5),
     "an angle": (np.cos, lambda x: 20 * np.cos(x - np.pi), ulam.circle(), -0.97467050789),
     "g undefined where there is no mass": (
         np.sqrt,
@@ -74,6 +75,8 @@ def test_long_runs_are_pooled_from_short_ones(monkeypatch, assert_right):
 def test_a_mean_that_does_not_exist():
     with pytest.raises(ulam.InputError, match=r"mean of g does not exist.*right tail"):
         ulam.expect(lambda x: x, lambda x: -1.8 * np.log(x), ulam.interval(1, np.inf), rng=1)
+    with pytest.raises(ulam.InputError, match="g must be finite, but is inf"):
+        ulam.expect(lambda x: np.exp(x[0]), lambda x: -3 * np.log1p(x @ x / 4), ulam.real(2), rng=1)
     for size in (2, 12):
         with pytest.warns(ulam.ReliabilityWarning):
             estimate = ulam.expect(
@@ -98,6 +101,9 @@ def test_a_density_that_cannot_be_normalised(size):
 
 
 def test_the_budget():
+    with pytest.warns(ulam.ReliabilityWarning):
+        assert ulam.expect(lambda x: x * x, normal, ulam.real(), max_evaluations=100, rng=1).evaluations <= 100
+    assert ulam.expect(lambda x: x * x, normal, ulam.real(), max_evaluations=10**5, rng=1).evaluations <= 10**5
     with pytest.warns(ulam.ReliabilityWarning, match="times the tolerance"):
         estimate = ulam.expect(lambda x: x * x, normal, ulam.real(12), rtol=1e-4, max_evaluations=10**6, rng=1)
     assert estimate.evaluations <= 1.1e6

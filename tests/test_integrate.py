@@ -6,11 +6,12 @@ import tracemalloc
 import numpy as np
 import pytest
 from integrands import cases
-from scipy import stats
+from scipy import special, stats
 
 import ulam
 
 UNIT, SQUARE = ulam.interval(0, 1), ulam.interval(0, 1, 2)
+PLACES = np.random.default_rng(0).uniform(-10, 10, (150, 3))
 ROOT = math.sqrt(2 * math.pi)
 
 
@@ -50,6 +51,15 @@ KNOWN = {
         lambda r, a: r * np.exp(-r * r) * np.cos(a) ** 2,
         {"r": ulam.positive(), "a": ulam.circle()},
         np.pi / 2,
+    ),
+    "a tail that cancels": (lambda x: 1 - np.exp(-(x**-1.1)), ulam.positive(), math.gamma(1 - 1 / 1.1)),
+    "a pole that cancels": (lambda x: np.exp(-x) * (1 - np.exp(-x)) ** -0.9, ulam.positive(), 10),
+    "a pendulum": (lambda x: 1 / np.sqrt(np.cos(x) - np.cos(1)), UNIT, 2**0.5 * special.ellipk(np.sin(0.5) ** 2)),
+    "an overflow that raises": (lambda x: 1 / (math.exp(x) + 1), ulam.positive(), math.log(2)),
+    "thirty peaks": (
+        lambda x: np.exp(-50 * np.sum((x - PLACES[:30]) ** 2, axis=1)).sum(),
+        ulam.real(3),
+        30 * (np.pi / 50) ** 1.5,
     ),
     "a constant": (lambda x: 2, ulam.interval(0, [1, 3]), 6),
 }
@@ -97,6 +107,9 @@ def test_elements_with_peaks_of_their_own(space, assert_right):
     [
         (lambda x: x + (x < 0.500004), UNIT, 1.000004),
         (lambda x: np.prod(x**-0.4), SQUARE, 1 / 0.36),
+        (lambda x: 1 / (1 - x[0] * x[1]), SQUARE, np.pi**2 / 6),
+        (lambda x: (x @ x) ** -0.5, ulam.interval(-1, 1, 2), 8 * np.arcsinh(1)),
+        (lambda x: abs(x) ** -0.5, ulam.interval(-1, 1), 4),
         (lambda x: np.exp(x.sum()), ulam.interval(0, 1, 5), (math.e - 1) ** 5),
     ],
 )
@@ -125,6 +138,10 @@ def test_pi_by_the_textbook_has_the_error_of_theory(method, variance, assert_rig
     assert ulam.integrate(quarter_disc, UNIT, method=method, rtol=0, max_evaluations=12_345).evaluations == 12_345
 
 
+def test_throws_that_all_hit_are_no_certainty(assert_right):
+    assert_right(ulam.integrate(lambda x: x > 1e-5, UNIT, method=ulam.HitOrMiss(1), rng=1), 1 - 1e-5, 1e-3)
+
+
 def test_importance_with_a_fitted_proposal_and_with_a_light_one(assert_right):
     assert_right(ulam.integrate(lambda x: np.exp(-x @ x), ulam.real(2), method=ulam.Importance(), rng=1), np.pi, 4e-3)
     method = ulam.Importance(stats.norm(0, 0.4))
@@ -143,6 +160,12 @@ def test_the_history_ends_with_the_estimate(method):
 
 
 def test_doubts():
+    assert "missed_mass" in kinds(
+        lambda x: np.exp(-50 * np.sum((x - PLACES) ** 2, axis=1)).sum(), ulam.real(3), max_evaluations=10**6
+    )
+    method = ulam.Importance(stats.norm(0, 2))
+    assert "missed_mass" in kinds(lambda x: np.exp(-x * x / 2) + np.exp(-((x - 99) ** 2)), ulam.real(), method=method)
+    assert "imprecise" in kinds(lambda x: -np.log(1 - x) / (1 - x) ** 0.9, UNIT)
     assert "rare_event" in kinds(
         lambda x: np.sum(np.sin(40 * x)) > 5.99999, ulam.interval(0, 1, 6), max_evaluations=10**6
     )
@@ -150,7 +173,7 @@ def test_doubts():
     assert "edge" in kinds(lambda x: np.exp(-(x[0] ** 2)) / (1 + abs(x[1])), ulam.real(2), max_evaluations=10**6)
     assert "budget" in kinds(lambda x: x @ x < 1, SQUARE, rtol=1e-9, max_evaluations=10**5)
     assert "time" in kinds(lambda x: x @ x < 1, SQUARE, rtol=1e-12, max_seconds=0.2)
-    assert "unsearched" in kinds(lambda x: np.exp(-x @ x), ulam.real(2), max_evaluations=500)
+    assert "unsearched" in kinds(lambda x: np.exp(-x @ x), ulam.real(2), max_evaluations=100)
 
 
 @pytest.mark.parametrize("most", [32, 1000, 5000, 10**5])
@@ -224,6 +247,12 @@ def test_a_function_that_is_not_its_formula_runs_in_python(assert_right):
         (lambda x: np.nan, ulam.real(), {}, "f must be finite"),
         (lambda x: 1 / x, UNIT, {}, "pole at x=0 is not integrable"),
         (lambda x: 1 / x, ulam.interval(1, np.inf), {}, "right tail is not integrable"),
+        (np.tan, ulam.interval(0, np.pi / 2), {}, "pole at x=1.57.* is not integrable"),
+        (lambda x: np.log(1 + 1 / x), ulam.positive(), {}, "right tail is not integrable"),
+        (lambda x: 1e306 * x, UNIT, {}, "overflow"),
+        (lambda x: 1.0, ulam.interval(0, 1e3, 200), {}, "volume"),
+        (np.exp, (0, 1), {}, r"ulam.interval\(0, 1\)"),
+        (np.sum, SQUARE, {"method": ulam.Importance(stats.dirichlet([1, 1]))}, "one simplex"),
         (quarter_disc, UNIT, {"method": ulam.HitOrMiss(3)}, "between 0 and the height 3, but it is 3.* at x=0"),
         (np.sin, ulam.circle(), {"method": ulam.HitOrMiss(1)}, "between 0 and the height"),
         (np.exp, ulam.positive(), {"method": ulam.MeanValue()}, "finite bounds"),
@@ -259,6 +288,6 @@ def test_area(assert_right):
     assert thrown.error == pytest.approx(mask.size * mask.std() / math.sqrt(thrown.evaluations), rel=0.03)
     for image in (np.eye(2000, dtype=bool), np.zeros((5, 5), bool), np.ones((5, 5), bool)):
         assert_right(ulam.area(image, rng=1), image.sum(), 1e-3 * image.sum())
-    for image in (np.arange(4).reshape(2, 2), np.ones(3, bool), np.ones((4, 4, 3)), "disc.png"):
+    for image in (np.arange(4).reshape(2, 2), np.ones(3, bool), np.ones((4, 4, 3)), "disc.png", [[1, 0], [1]]):
         with pytest.raises(ulam.InputError, match="mask must"):
             ulam.area(image)

@@ -27,7 +27,7 @@ class Distribution:
     """The law of one variable whose log density is known up to a constant.
 
     It needs no hint of where the mass is. `log_z` is the log of the constant, and `problems` is empty when all is
-    well. Probabilities are right to 1e-10, and far in the tails to about nine digits.
+    well. Probabilities are right to 1e-10, and far in the tails to about eight digits.
 
     Args:
         log_density: A function of one number.
@@ -77,7 +77,7 @@ class Distribution:
         with np.errstate(all="ignore"):
             points = {"x": law.rough_quantiles(_CHECKED)}
         function.check(points, values := function(points), np.flatnonzero(np.isfinite(values[:, 0])).tolist())
-        return law, law.problems + undefined(law, "log_density", "x", own)
+        return law, law.problems(1e-8) + undefined(law, "log_density", "x", own)
 
     def __repr__(self) -> str:
         return "\n".join([f"Distribution on {self._domain}", *(f"Problem: {problem}" for problem in self.problems)])

@@ -84,7 +84,7 @@ def expect(
                     return means.integrated(integrand, goal, np.random.default_rng(seed))
 
             estimate = until_matched(integrated)
-            goal = goal._replace(most=goal.most and goal.most - density.evaluations)
+            goal = goal._replace(most=goal.most and max(1, goal.most - density.evaluations))
         if estimate is None:
             options = {"method": method, "init": init, "args": args, "kwargs": kwargs, "workers": workers}
             estimate = _over_draws(g, lambda: job_for(log_density, own, rng=generated, **options), goal)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ulam.core.domains import Integers, interval
-from ulam.core.errors import InputError, announce
+from ulam.core.errors import InputError, Problem, announce
 from ulam.core.estimate import Estimate, History
 from ulam.core.inputs import check_device, deadline_after, generator
 from ulam.core.progress import Progress
@@ -19,7 +20,7 @@ from ulam.exact.search import usable
 from ulam.independent.given import Given
 from ulam.independent.methods import HitOrMiss, Importance, MeanValue
 from ulam.independent.sources import Fitted
-from ulam.integration import mixture, peaks, sobol, textbook
+from ulam.integration import mixture, sobol, textbook
 from ulam.integration.converge import Run
 from ulam.integration.goal import Goal, heavy_tail
 from ulam.integration.integrand import Integrand
@@ -73,6 +74,8 @@ def integrate(
     _check_method(method)
     check_device(device)
     check_workers(workers)
+    if any(isinstance(item, tuple | list) for item in (space.values() if isinstance(space, Mapping) else [space])):
+        raise InputError(f"The space must be made of domains, as in ulam.interval(0, 1), but is {space!r:.60}.")
     own = Space(space)
     function = Pointwise.of("f", f, own, args, kwargs, is_density=False)
     seed = generator(rng).integers(2**63)
@@ -97,7 +100,10 @@ def flat_space(space: Space) -> Space:
         )
     if space.size > sobol.LARGEST - 1:
         raise InputError(f"An integral may have at most {sobol.LARGEST - 1:,} dimensions, but this has {space.size:,}.")
-    return space.unrolled()
+    flat = space.unrolled()
+    if flat.box is not None and not 0 < np.prod(flat.box[1] - flat.box[0]) < np.inf:
+        raise InputError("The volume of the space is beyond the range of floats. Scale its variables nearer to 1.")
+    return flat
 
 
 def _check_method(method: Any) -> None:
@@ -117,13 +123,25 @@ def _integral(integrand: Integrand, method: Textbook | None, goal: Goal, rng: np
         terms = textbook.mean_value(integrand, rng)
     else:
         terms = textbook.importance(integrand, _proposal(integrand, method.proposal, rng))
-    return textbook.average(integrand, terms, goal)
+    estimate = textbook.average(integrand, terms, goal)
+    is_checked = integrand.is_compiled and not estimate.problems and not goal.is_late
+    return _cross_checked(estimate, replace(integrand, evaluations=0), goal, rng) if is_checked else estimate
+
+
+def _cross_checked(estimate: Estimate, integrand: Integrand, goal: Goal, rng: np.random.Generator) -> Estimate:
+    """No error bar of plain points shows a peak that they never met. The default method finds it in milliseconds."""
+    other = Pilot(integrand, goal._replace(rtol=1e-2, atol=None, most=1 << 22), rng).estimate()
+    is_apart = abs(other.value - estimate.value) > 6 * np.hypot(other.error, estimate.error)
+    if other.problems or not np.any(is_apart):
+        return estimate
+    message = f"These points missed part of {integrand.name}: the default method finds {other}. Leave method out."
+    return replace(estimate, problems=(Problem("missed_mass", message),))
 
 
 def _proposal(integrand: Integrand, law: Any, rng: np.random.Generator) -> Callable[[int], tuple[Point, np.ndarray]]:
     space = integrand.space
     if law is None:
-        fitted = Fitted(mixture.fit(integrand.terrain, peaks.summits_of(integrand.terrain, rng), rng), space)
+        fitted = Fitted(mixture.proposal(integrand.terrain, rng), space)
 
         def draw_fitted(count: int) -> tuple[Point, np.ndarray]:
             point, log_jacobian = space.constrain(free := fitted.draw(count, rng))
@@ -199,7 +217,10 @@ def _counted(image: np.ndarray) -> Estimate:
 
 
 def _as_mask(mask: ArrayLike) -> np.ndarray:
-    image = np.asarray(mask)
+    try:
+        image = np.asarray(mask)
+    except ValueError:
+        raise InputError("mask must be a boolean image, but its rows differ in length.") from None
     if image.dtype.kind not in "biuf" or image.ndim < 2 or not image.size:
         raise InputError(
             f"mask must be a boolean image, but is {image.dtype} of shape {image.shape}. Pass an array of pixels."

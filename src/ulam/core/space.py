@@ -138,7 +138,7 @@ class Space:
             values = np.broadcast_to(values, (1, *domain.shape))
         if values.shape[1:] != domain.shape or not len(values):
             raise InputError(
-                f"The start of {name} must have shape {domain.shape}, or that with a leading axis for the chains, "
+                f"The start of {name} must have shape {domain.shape}, or that with a leading axis for several, "
                 f"but has shape {values.shape}."
             )
         free = domain.unconstrain(values)

@@ -1,4 +1,7 @@
-"""Poles and heavy tails, where some of the mass lies beyond what floats can reach. There a power law stands in."""
+"""Poles and heavy tails, where floats give out before the mass does. There a power law stands in.
+
+They give out by overflow, by their spacing, or sooner, where the user's formula cancels.
+"""
 
 from __future__ import annotations
 
@@ -11,11 +14,12 @@ import numpy as np
 from ulam.core.errors import InputError
 from ulam.exact.panels import DEPTH, NODES, Panels
 from ulam.exact.search import HUGE, TINY, Line, Peaks, Seen, usable
+from ulam.stats.weights import log_sum
 
-_OVERFLOW = (
-    1e75  # A density that stops this far out, or this near to 0, does so because a power left the range of floats.
-)
-_LEAST_POWER = 1e-9  # The power must differ from −1 by this much.
+_OVERFLOW = 1e75  # A density that stops this far out, or this near to 0, does so because a power left the floats.
+NOTHING = 45.0  # A tail that diverges e to this many times below the mass, as many with a Cauchy prior do, is ignored.
+_STEP = 8.0  # between the distances at which a power is measured
+_SEVENTH_DIFFERENCE = np.array([1, -7, 21, -35, 35, -21, 7, -1]) / math.sqrt(3432)  # It keeps the size of white noise.
 
 
 class NotIntegrable(InputError):
@@ -28,18 +32,29 @@ class NotIntegrable(InputError):
 
 
 class End(NamedTuple):
-    """At a distance d to one `side` of `origin`, the log density is `log + power log(d / reach) + tilt (d - reach)`.
+    """At r times `reach` from `origin`, to one `side`, the log density is `log + power log r + tilt (r - 1)`.
 
-    That holds within `reach` of a pole, and beyond it in a tail.
+    That holds within `reach` of a pole. In a tail it holds beyond, with 1 / r for the last r.
     """
 
     origin: float
     side: int
     reach: float
+    is_tail: bool
     log: float
     power: float
-    tilt: float = 0.0
-    is_tail: bool = False
+    tilt: float
+    drift: float  # of the power, from one step to the next
+
+    @staticmethod
+    def fitted(line: Line, origin: float, side: int, reach: float, is_tail: bool) -> End | None:
+        distances = abs(origin + side * reach * _STEP ** (np.arange(4.0) * (-1 if is_tail else 1)) - origin)
+        if not np.isfinite(logs := line(origin + side * distances)).all():
+            return None
+        ratios = distances / distances[0]
+        steps = np.diff([np.log(ratios), 1 / ratios if is_tail else ratios, logs]).T
+        (power, tilt), (other, _) = (np.linalg.solve(steps[k : k + 2, :2], steps[k : k + 2, 2]) for k in (0, 1))
+        return End(origin, side, distances[0], is_tail, logs[0], power, tilt, abs(power - other))
 
     @property
     def last(self) -> float:
@@ -50,13 +65,31 @@ class End(NamedTuple):
     def span(self) -> list[float]:
         return sorted(self.origin + self.side * d for d in (self.reach, np.inf if self.is_tail else 0))
 
+    def covers(self, x: np.ndarray | float) -> np.ndarray:
+        low, high = self.span
+        return np.logical_and(x >= low, x <= high)
+
     def logs(self, distance: np.ndarray | float) -> np.ndarray:
-        return self.log + self.power * (np.log(distance) - np.log(self.reach)) + self.tilt * (distance - self.reach)
+        nearness = self.reach / distance if self.is_tail else distance / self.reach
+        return self.log + self.power * (np.log(distance) - np.log(self.reach)) + self.tilt * (nearness - 1)
 
     @property
-    def log_beyond(self) -> float:
-        """The mass beyond the last float."""
-        return float(self.logs(self.last) + math.log(self.last) - math.log(abs(self.power + 1)))
+    def decay(self) -> float:
+        """How fast the mass falls away, for each factor e in the distance."""
+        return -1 - self.power if self.is_tail else 1 + self.power
+
+    @property
+    def margin(self) -> float:
+        """The least decay that can be told from none."""
+        return 1e-9 + min(3 * self.drift, 0.02)
+
+    def log_beyond(self, distance: float) -> float:
+        return float(self.logs(distance) + math.log(distance) - math.log(self.decay))
+
+    @property
+    def log_error(self) -> float:
+        """Of its mass, if the power goes on drifting."""
+        return self.log_beyond(self.reach) + np.log(min(1.0, self.drift / self.decay * (1 + 1 / self.decay)))
 
     def panels(self) -> Panels:
         least, most = sorted([self.reach, self.last])
@@ -65,72 +98,107 @@ class End(NamedTuple):
         low, high = edges[:-1], edges[1:]
         distances = abs((low - self.origin)[:, None] + (high / 2 - low / 2)[:, None] * (1 + NODES))
         x, mean_log = self.origin + self.side * self.last, self.logs(self.last) - self.power / (self.power + 1)
-        beyond = Panels._make(
-            [*np.array([[x, x, mean_log, self.log_beyond - math.log(2)]]).T, np.ones((1, len(NODES)))]
-        )
+        columns = np.array([[x], [x], [mean_log], [self.log_beyond(self.last) - math.log(2)]])
+        beyond = Panels._make([*columns, np.ones((1, len(NODES)))])
         return Panels.join([Panels.through(low, high, self.logs(distances)), beyond])
 
+    def checked(self, line: Line, log_z: float) -> End:
+        """It raises if the mass does not fall away, unless all that floats could ever hold of it is as nothing."""
+        if self.decay > self.margin:
+            return self
+        if max(self.logs(d) + math.log(d) for d in (self.reach, self.last)) < log_z - NOTHING:
+            return self._replace(power=-2.0 if self.is_tail else 0.0, drift=0.0)
+        if self.is_tail:
+            _refuse_tail(line, self.side)
+        why = f"the pole at {line.variable}={self.origin:.12g} is not integrable, as its power is {self.power:.3g}"
+        raise NotIntegrable(line, why, "Check the exponent, or keep that point out of the domain")
 
-def find(line: Line, seen: Seen, peaks: Peaks, log_z: float) -> list[End]:
-    """Raises if one of them has no finite mass."""
-    tails = [_tail(line, seen, side, log_z) for side, end in ((-1, line.low), (1, line.high)) if np.isinf(end)]
-    poles = [_pole(line, seen, x, side, log_z) for x in sorted(set(_suspects(line, peaks))) for side in (-1, 1)]
-    return [end for end in tails + poles if end]
+
+def find(line: Line, seen: Seen, peaks: Peaks) -> tuple[list[End], Seen]:
+    """Also what is left of the points seen. It raises if an end has no finite mass."""
+    found: list[End] = []
+
+    def add(end: End | None) -> None:
+        nonlocal seen
+        if end:
+            edge = np.array([end.origin + end.side * end.reach])
+            seen = Seen(*(column[~end.covers(seen.x)] for column in seen)).plus(edge, np.array([end.log]))
+            found.append(end.checked(line, log_sum(seen.log_masses())))
+
+    # Rounding noise can pass for most of the mass, so it goes before anything is judged negligible.
+    tails = [side for side, end in ((-1, line.low), (1, line.high)) if np.isinf(end)]
+    for side in tails:
+        add(_where_noise_begins(line, 0.0, side, is_tail=True))
+    for origin in _suspects(line, peaks):
+        if not any(end.covers(origin) for end in found):
+            for side in (-1, 1):
+                if origin != (line.high if side > 0 else line.low):
+                    add(_where_noise_begins(line, origin, side, is_tail=False) or _pole(line, seen, origin, side))
+    for side in tails:
+        if not any(end.is_tail and end.side == side for end in found):
+            add(_tail(line, seen, side))
+    return found, seen
 
 
 def _suspects(line: Line, peaks: Peaks) -> Iterator[float]:
-    yield from (x for x in (line.low, 0.0, line.high) if math.isfinite(x) and line.low <= x <= line.high)
+    yield from {x: 0 for x in (line.low, 0.0, line.high) if math.isfinite(x) and line.low <= x <= line.high}
     is_point = (peaks.width <= 2 * np.spacing(abs(peaks.x))) & (abs(peaks.x) > 1 / _OVERFLOW)
-    for x in peaks.x[is_point][np.argsort(-peaks.log[is_point])[:64]]:
+    for x in list(dict.fromkeys(peaks.x[is_point][np.argsort(-peaks.log[is_point])]))[:32]:
         # The pole itself is the float at which the function fails, if there is one.
         beside = np.nextafter(x, [-np.inf, np.inf])
         yield float([*beside[~np.isfinite(line(beside))], x][0])
 
 
-def _pole(line: Line, seen: Seen, origin: float, side: int, log_z: float) -> End | None:
-    if origin == (line.high if side > 0 else line.low):
-        return None
+def _where_noise_begins(line: Line, origin: float, side: int, is_tail: bool) -> End | None:
+    """Cancellation, as in `gammaln(x + 100) - gammaln(x)` or `1 - exp(-x)`, shows as noise that grows slowly.
+
+    A real ripple comes on far faster, and a solver's noise does not grow.
+    """
+    distances = 1.37 * _STEP ** (np.arange(-10.0, 36) if is_tail else np.arange(10.0, -36, -1))
+    if origin:
+        spacing = np.spacing(abs(origin)) * 2
+        distances = (abs(origin) * _STEP ** np.arange(-1.0, -15, -1) / 128 // spacing * 2 + 1) * 64 * spacing
+    logs = line(origin + side * distances[:, None] / 64 * np.arange(64, 72))  # They are evenly spaced, even as floats.
+    noise = abs(logs @ _SEVENTH_DIFFERENCE)
+    is_mild = (noise > 1e-10 + 1e-11 * abs(logs[:, 0])) & (noise < 0.1)
+    for k in np.flatnonzero(is_mild[:-2] & is_mild[1:-1] & is_mild[2:]):
+        is_lost = ~(noise[k + 2 : k + 10] < 1e-4) | (noise[k + 2 : k + 10] > 3000 * noise[k : k + 2].max())
+        if noise[k] < 1e-6 and is_lost.any():
+            reach = float(distances[k + max(0, int(np.argmax(~(noise[k:] < 1e-7))) - 1)])
+            return End.fitted(line, origin, side, reach, is_tail)
+    return None
+
+
+def _pole(line: Line, seen: Seen, origin: float, side: int) -> End | None:
     reaches = np.spacing(abs(origin)) * 2.0 ** np.array([18, 10, 4])
     if origin == 0:
         nearest = np.min(side * seen.x, where=(side * seen.x > 0) & np.isfinite(seen.raw), initial=np.inf)
         reaches = np.array([1e20 * max(nearest, 1e-300)] if nearest < 1 / _OVERFLOW else [])
     for reach in reaches:
-        distances = abs(origin + side * reach * np.array([1, 2, 4, 1 / 16]) - origin)
-        logs = usable(line(origin + side * distances))
-        if not np.isfinite(logs).all() or logs[0] + math.log(reach) < log_z - 40:
+        if not (end := End.fitted(line, origin, side, reach, is_tail=False)):
             continue
-        ratios = distances[1:3] / distances[0]
-        power, tilt = np.linalg.solve(np.column_stack([np.log(ratios), ratios - 1]), logs[1:3] - logs[0])
-        if origin == 0:  # There is no room for a tilt, and a long lever measures the power better.
-            power, tilt = (logs[2] - logs[3]) / math.log(64), 0.0
-        end = End(origin, side, distances[0], logs[0], power, tilt / distances[0])
-        if abs(end.logs(distances[3]) - logs[3]) < 1e-9 + 1e-14 * abs(logs[0]) + 0.05 * abs(min(power, 0)):
-            return end if power > -1 + _LEAST_POWER else refuse_pole(line, origin, power)
+        nearer = origin + side * reach / 16
+        misfit = abs(end.logs(abs(nearer - origin)) - line(np.array([nearer]))[0])
+        fits = misfit < 1e-9 + 1e-13 * abs(end.log) + 0.05 * abs(min(end.power, 0))
+        if fits and end.log + math.log(reach) > log_sum(seen.log_masses()) - 40:
+            return end
     return None
 
 
-def _tail(line: Line, seen: Seen, side: int, log_z: float) -> End | None:
-    x, raw = side * seen.x[::side], seen.raw[::side]
+def _tail(line: Line, seen: Seen, side: int) -> End | None:
+    x, raw, log_z = side * seen.x[::side], seen.raw[::side], log_sum(seen.log_masses())
     masses = usable(raw) + np.log(np.maximum(x, 0))  # for each factor e in x
     if not len(alive := np.flatnonzero(masses >= log_z - DEPTH + 100)):
         return None
     last = alive[-1]
-    if x[last] > 1e40:
-        reach = x[last] / 1e20
-        nearer, log = usable(line(side * np.array([reach / 1e4, reach])))
-        end = End(0.0, side, reach, log, (log - nearer) / math.log(1e4), is_tail=True)
-        if abs(end.logs(x[last]) - raw[last]) < 1:
-            return end if end.power < -1 - _LEAST_POWER else refuse_tail(line, side)
-    overflows = x[last] > _OVERFLOW or (last + 1 < len(x) and raw[last + 1] == np.inf)
-    return refuse_tail(line, side) if overflows and masses[last] >= log_z - 14 else None
+    end = End.fitted(line, 0.0, side, x[last] / 1e20, is_tail=True) if x[last] > 1e40 else None
+    if end and abs(end.logs(x[last]) - raw[last]) < 1:
+        return end
+    is_rising = last + 1 < len(x) and raw[last + 1] == np.inf and masses[last] >= masses[last - 1]
+    return _refuse_tail(line, side) if (x[last] > _OVERFLOW or is_rising) and masses[last] >= log_z - 14 else None
 
 
-def refuse_tail(line: Line, side: int) -> NoReturn:
+def _refuse_tail(line: Line, side: int) -> NoReturn:
     which, limit = ("right", "+inf") if side > 0 else ("left", "-inf")
     why = f"the {which} tail is not integrable, as it falls no faster than 1/|{line.variable}| towards {limit}"
     raise NotIntegrable(line, why, f"Check the signs, or give {line.variable} bounds")
-
-
-def refuse_pole(line: Line, origin: float, power: float) -> NoReturn:
-    why = f"the pole at {line.variable}={origin:.12g} is not integrable, as its power is {power:.3g}"
-    raise NotIntegrable(line, why, "Check the exponent, or keep that point out of the domain")

@@ -20,6 +20,7 @@ _U_ERROR = 3e-11  # at the points tested, which leaves room for those between th
 _NODES = (1 - np.cos(np.linspace(0, np.pi, 6))) / 2
 _GUIDE_BITS = 13
 _GUIDES = 1 << _GUIDE_BITS
+_MOST_PIECES = 1 << 17
 _STREAK = 256  # draws that a lane makes in a row
 _WORTH_COMPILING = 1 << 16
 
@@ -87,6 +88,7 @@ def fit(panels: Panels, log_z: float, limits: tuple[float, float]) -> Table:
         fits = is_ordered & (abs(errors).max(axis=1) < _U_ERROR)
         terms[~fits] = [0, 1, 0, 0, 0, 0]
         is_done = fits | ~(mass > _U_ERROR) | (width * panels.half[owner] < np.spacing(abs(panels.low[owner])) / 4)
+        is_done |= len(owner) > _MOST_PIECES  # Only a function that is mostly noise needs so many.
         done.append([column[is_done & (mass > 0)] for column in (owner, start, width, mass, terms)])
         # The error falls with the sixth power of the width.
         counts = np.clip(np.nan_to_num(1.2 * (abs(errors).max(axis=1) / _U_ERROR) ** (1 / 6), nan=4) + 1, 2, 8)

@@ -8,7 +8,9 @@ import numpy as np
 
 from ulam.core.errors import Problem
 from ulam.exact import inverse
+from ulam.exact.ends import NOTHING, End
 from ulam.exact.panels import NODES, WEIGHTS, Panels, at
+from ulam.exact.search import Line
 from ulam.stats.weights import log_sum
 
 _TAIL = 1e-3  # Within this of 0 or 1, quantiles are solved for, as the table's error is absolute.
@@ -40,13 +42,35 @@ class _Ascent:
 
 
 class Law:
-    """`tails` has the power of each tail that follows one, by its side. `error` bounds that of any probability."""
+    """`error` bounds that of any probability. Between its `trusted` limits, the function's own values were used."""
 
-    def __init__(self, panels: Panels, limits: tuple[float, float], tails: dict[int, float], error: float) -> None:
-        self.panels, self._limits, self._tails, self.error = panels, limits, tails, error
-        self.log_z = log_sum(panels.log_masses())
-        self.problems: list[Problem] = []
+    def __init__(self, panels: Panels, line: Line, ends: list[End], error: float) -> None:
+        self.panels, self._limits, self._names = panels, line.inner, (line.name, line.variable)
+        self._tails, self.log_z = [end for end in ends if end.is_tail], log_sum(panels.log_masses())
+        self.error = error + sum(float(np.exp(end.log_error - self.log_z)) for end in ends)
+        low, high = line.inner
+        self.trusted = (
+            max([low, *(end.span[1] for end in ends if end.covers(low))]),
+            min([high, *(end.span[0] for end in ends if end.covers(high))]),
+        )
         self.undefined_at: float | None = None  # a point beside the mass at which the density is NaN
+
+    def problems(self, noticeable: float) -> list[Problem]:
+        """Those that could change a probability by more than is `noticeable`."""
+        problems, (name, variable) = [], self._names
+        if self.error > noticeable:
+            message = (
+                f"{name} is too rough, too narrow, or too steep at a pole for floats to follow it exactly: a share of "
+                f"{self.error:.0e} of its mass is in doubt. If that matters, smooth it, or change the variable."
+            )
+            problems.append(Problem("imprecise", message))
+        if (beyond := sum(np.exp(end.log_beyond(end.last) - self.log_z) for end in self._tails)) > noticeable:
+            message = (
+                f"A share of about {beyond:.2g} of the mass of {name} lies beyond the largest float, and is put there. "
+                f"Work with the logarithm of {variable} instead."
+            )
+            problems.append(Problem("edge", message))
+        return problems
 
     @cached_property
     def _up(self) -> _Ascent:
@@ -87,10 +111,13 @@ class Law:
         offsets = (panels.low - centre)[:, None] + panels.half[:, None] * (1 + NODES)
         sizes = np.exp((panels.unit - self.log_z)[:, None] + order * np.log(abs(offsets)))
         terms = (sizes * np.sign(offsets) ** order * panels.values) @ WEIGHTS
-        for side, power in self._tails.items():
-            last = -(side > 0)
-            exists = power + order + 1 < -1e-9
-            terms[last] = terms[last] * (power + 1) / (power + 1 + order) if exists else side**order * np.inf
+        negligible = np.exp(-NOTHING) * abs(terms).sum()
+        for end in self._tails:
+            last, decay = -(end.side > 0), end.decay - order
+            if decay > end.margin:
+                terms[last] *= end.decay / decay
+            elif not abs(terms[last]) < negligible:
+                terms[last] = end.side**order * np.inf
         return float(terms.sum())
 
     def entropy(self) -> float:
@@ -107,7 +134,6 @@ class FiniteLaw:
     def __init__(self, logs: np.ndarray) -> None:
         undefined = np.flatnonzero(np.isnan(logs))
         self.undefined_at = int(undefined[0]) if len(undefined) else None
-        self.problems: list[Problem] = []
         logs = np.where(np.isnan(logs), -np.inf, logs)
         self.log_z = log_sum(logs)
         self._shares = np.exp(logs - logs.max())
@@ -115,6 +141,9 @@ class FiniteLaw:
         self._before = np.append(0, np.cumsum(self._shares))
         self._from = np.append(np.cumsum(self._shares[::-1])[::-1], 0)
         self._limits = np.flatnonzero(self._shares)[[0, -1]]
+
+    def problems(self, noticeable: float) -> list[Problem]:
+        return []
 
     def _counted(self, masses: np.ndarray, x: np.ndarray) -> np.ndarray:
         counts = np.clip(np.floor(np.nan_to_num(x)) + 1, 0, len(self._shares)).astype(int)

@@ -20,6 +20,7 @@ WEIGHTS = _TO_INTEGRAL.sum(axis=1)
 DEPTH = 700.0  # Tails keep their relative accuracy down to a mass of e to the minus this.
 _FIRST_DROP, _LEAST_DROP = 5.0, 1.5  # in log density across a panel: at the start, and for it to be part of a tail
 _SMOOTH, _NEGLIGIBLE = 1e-10, 1e-13  # A panel's misfit, beside its own density; and its error, beside the whole mass.
+_NOISY = 1e-5
 _PIECES = np.linspace(0, 1, 5)
 
 
@@ -87,7 +88,8 @@ def edges_from(seen: Seen, log_z: float, most: int) -> np.ndarray:
 
 def refined(line: Line, seen: Seen, low: np.ndarray, high: np.ndarray, fixed: Sequence[Panels]) -> tuple[Panels, float]:
     """Split these panels until they fit the function, and every point seen. Also the error left, as a share of all."""
-    done, errors, room = list(fixed), [], max(1 << 12, line.means.effort) - len(low)
+    done, errors, room = list(fixed), [], line.means.effort - len(low)
+    parents, before = np.arange(len(low)), np.full(len(low), np.inf)
     log_done = log_sum(np.concatenate([[-np.inf], *(part.log_masses() for part in fixed)]))
     masses = seen.log_masses()
     log_seen = log_sum(masses)
@@ -104,7 +106,11 @@ def refined(line: Line, seen: Seen, low: np.ndarray, high: np.ndarray, fixed: Se
         is_steep = (least > 0) & (np.log(most / least) > _LEAST_DROP) & (misfit > 10 * tolerance * least)
         is_steep &= shares > np.exp(-DEPTH)
         is_rough = (misfit > tolerance) & (misfit * shares > _NEGLIGIBLE)
-        can_split = np.nextafter(low, np.inf) < high
+        # A kink leaves some of a panel's pieces smooth. If none is, the misfit is the function's own noise.
+        best = np.full(len(before), np.inf)
+        np.minimum.at(best, parents, misfit)
+        is_noise = (misfit < _NOISY) & (best > before / 8)[parents]
+        can_split = (np.nextafter(low, np.inf) < high) & ~is_noise
         wanted = np.flatnonzero((is_steep | is_rough) & can_split)
         # Once room is short, the worst go first.
         chosen = np.sort(wanted[np.argsort(-(misfit * shares)[wanted])[: max(0, room // 8)]])
@@ -112,7 +118,7 @@ def refined(line: Line, seen: Seen, low: np.ndarray, high: np.ndarray, fixed: Se
         done.append(panels.take(rest))
         errors.append(log_sum((np.log(misfit) + panels.unit)[rest[is_rough[rest]]]))
         log_done, room = np.logaddexp(log_done, log_sum(log_masses[rest])), room - 4 * len(chosen)
-        low, high = _split(low[chosen], high[chosen])
+        (low, high, parents), before = _split(low[chosen], high[chosen]), misfit[chosen]
     panels = Panels.join(done)
     order = np.lexsort((panels.high, panels.low))
     return panels.take(order[panels.log_masses()[order] > -np.inf]), float(np.exp(log_sum(np.array(errors)) - log_done))
@@ -144,12 +150,12 @@ def _misfit(panels: Panels, series: np.ndarray, seen: Seen, chosen: np.ndarray) 
     return worst
 
 
-def _split(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Into four: by ratios if the panel spans many scales, and else by lengths."""
+def _split(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Into four, by ratios if the panel spans many scales, and else by lengths. Also each piece's parent."""
     a, b = low[:, None], high[:, None]
     spans_scales = (np.sign(a) * np.sign(b) > 0) & (abs(np.log(abs(b)) - np.log(abs(a))) > 1)
     by_ratios = np.sign(a) * np.exp(np.log(abs(a)) * (1 - _PIECES) + np.log(abs(b)) * _PIECES)
     cuts = np.where(spans_scales, by_ratios, a + (b - a) * _PIECES)
     cuts[:, 0], cuts[:, -1] = low, high
     is_real = cuts[:, :-1] < cuts[:, 1:]
-    return cuts[:, :-1][is_real], cuts[:, 1:][is_real]
+    return cuts[:, :-1][is_real], cuts[:, 1:][is_real], np.nonzero(is_real)[0]

@@ -16,7 +16,6 @@ from ulam.exact.search import Line, Seen, search, usable
 from ulam.stats.weights import log_sum
 from ulam.targets.terrain import Terrain
 
-_PRECISE = 1e-9
 _SPOTS = np.outer([-1, 1], [0.037, 0.37, 1.7, 13.7, 170.3]).ravel()
 _LARGEST_LOG = 1e14
 _MOST_VALUES = 1 << 26
@@ -64,9 +63,10 @@ def survey(line: Line) -> Law:
     with np.errstate(all="ignore"):
         seen, peaks = search(line)
         line, seen = _without_floor(line, seen)
-        if (rough_log_z := log_sum(seen.log_masses())) == -np.inf:
+        if not np.isfinite(seen.raw).any():
             raise NothingFound(line, seen)
-        found = ends.find(line, seen, peaks, rough_log_z)
+        found, seen = ends.find(line, seen, peaks)
+        rough_log_z = log_sum(seen.log_masses())
         _refuse_infinities(line, seen, rough_log_z)
         if abs(rough_log_z) > _LARGEST_LOG:
             raise InputError(
@@ -74,15 +74,14 @@ def survey(line: Line) -> Law:
                 "Subtract that constant inside the formula."
             )
         spans = np.clip(np.reshape([end.span for end in found], (-1, 2)), *line.inner)
-        tops = peaks.x[peaks.log + np.log(peaks.width) > rough_log_z - 40]
+        tops = peaks.x[(peaks.log + np.log(peaks.width) > rough_log_z - 40) & np.isin(peaks.x, seen.x)]
         starts = panels.edges_from(seen, rough_log_z, line.means.effort // 8)
         edges = np.unique(np.concatenate([line.inner, starts, tops, spans.ravel()]))
         low, high = edges[:-1], edges[1:]
         is_own = ~((low[:, None] >= spans[:, 0]) & (high[:, None] <= spans[:, 1])).any(axis=1)
         pieces, error = panels.refined(line, seen, low[is_own], high[is_own], [end.panels() for end in found])
-        law = Law(pieces, line.inner, {end.side: end.power for end in found if end.is_tail}, error)
+        law = Law(pieces, line, found, error)
         law.undefined_at = _undefined_near_mass(seen, law)
-        law.problems = _doubts(line, law, found)
     return law
 
 
@@ -143,20 +142,3 @@ def _undefined_near_mass(seen: Seen, law: Law) -> float | None:
     first, last = runs[lengths.argmax()]
     near, far = sorted(stretches[lengths.argmax()], key=lambda x: abs(x - median))
     return float(seen.x[np.clip(np.searchsorted(seen.x, 0.99 * near + 0.01 * far), first, last)])
-
-
-def _doubts(line: Line, law: Law, found: list[ends.End]) -> list[Problem]:
-    problems = []
-    if law.error > _PRECISE:
-        message = (
-            f"{line.name} is too rough, or too narrow for floats, to be followed exactly: probabilities may be off by "
-            f"{law.error:.0e}. If that matters, narrow the domain, shift the variable, or smooth it."
-        )
-        problems.append(Problem("imprecise", message))
-    if (beyond := sum(np.exp(end.log_beyond - law.log_z) for end in found if end.is_tail)) > _PRECISE:
-        message = (
-            f"A share of about {beyond:.2g} of the mass of {line.name} lies beyond the largest float, and is put "
-            f"there. Work with the logarithm of {line.variable} instead."
-        )
-        problems.append(Problem("edge", message))
-    return problems

@@ -26,8 +26,8 @@ def _one(law: Any) -> np.ndarray:
     rng = np.random.default_rng(0)
     try:
         return np.asarray(law.sample((), rng=rng) if hasattr(law, "sample") else law.rvs(random_state=rng))
-    except TypeError as error:
-        raise InputError(f"proposal must have its parameters, as scipy.stats.gamma(2) has, but: {error}.") from None
+    except (TypeError, ValueError, AttributeError) as error:
+        raise InputError(f"proposal must have valid parameters, as scipy.stats.gamma(2) has, but: {error}.") from None
 
 
 class Given:
@@ -43,10 +43,19 @@ class Given:
             raise InputError(
                 f"proposal must give 1 or {self._length} numbers, as a point has, but gives shape {one.shape}."
             )
-        if any(isinstance(domain, Simplex) for domain in space.domains.values()) and not self._is_dirichlet:
+        domains = list(space.domains.values())
+        if any(isinstance(domain, Simplex) for domain in domains) != self._is_dirichlet or (
+            self._is_dirichlet and domains[1:]
+        ):
             raise InputError(
-                "A proposal on a simplex must be a scipy.stats.dirichlet. Leave it out, to have one fitted."
+                "A scipy.stats.dirichlet is the proposal for a space of one simplex, and for nothing else."
             )
+        try:
+            is_usable = one.dtype.kind == "f" and len(self.log_density(1.01 * self.draw(3, np.random.default_rng(0))))
+        except ValueError:
+            is_usable = False
+        if not is_usable:
+            raise InputError(f"proposal must have a density over all {self._length} real numbers, but is {law!r:.60}.")
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         shape = (count,) if self._takes_count else (count, self._length)

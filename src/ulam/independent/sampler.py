@@ -18,7 +18,7 @@ from ulam.exact.survey import law_of
 from ulam.independent.given import Given
 from ulam.independent.methods import Importance, Independent, Rejection
 from ulam.independent.sources import Fitted, Source, highest_ratio
-from ulam.integration import mixture, peaks
+from ulam.integration import mixture
 from ulam.integration.mixture import Mixture
 from ulam.integration.product import Product
 from ulam.mcmc import verdict
@@ -119,7 +119,7 @@ class Independently:
                 position = law.sample(len(stream.keys), rng).astype(float)[:, None]
                 return stream._replace(position=position, undefined_at=undefined_at, log_bound=law.log_z)
             if not self._given:
-                stream = stream._replace(mixture=mixture.fit(self._terrain, peaks.summits_of(self._terrain, rng), rng))
+                stream = stream._replace(mixture=mixture.proposal(self._terrain, rng))
             return self._tried(stream, rng)
 
     def _tried(self, stream: Stream, rng: np.random.Generator) -> Stream:
@@ -140,9 +140,14 @@ class Independently:
         if not isinstance(self._method, Rejection):
             return stream
         log_z, bound = weights.log_mean(ratios)[0], self._method.log_bound
-        if self._can_survey and isinstance(self._law, Law):
-            log_z, rows = self._law.log_z, np.vstack([rows, self._law.panels.low[:, None]])
-        highest, where = highest_ratio(self._values, source, self.density.user.space, rows, self._means)
+        low, high = -np.inf, np.inf
+        if self._can_survey and isinstance(law := self._law, Law):
+            log_z, (low, high), rows = law.log_z, law.trusted, np.vstack([rows, law.panels.low[:, None]])
+
+        def values(rows: np.ndarray) -> np.ndarray:
+            return np.where((rows[:, 0] >= low) & (rows[:, 0] <= high), self._values(rows), -np.inf)
+
+        highest, where = highest_ratio(values, source, self.density.user.space, rows, self._means)
         if bound is not None and highest > _with_rounding(bound):
             self._refuse_bound(highest, where)
         bound = highest + _MARGIN if bound is None else float(bound)
@@ -258,9 +263,7 @@ class Independently:
             problem for position in stream.undefined_at for problem in verdict.of_undefined(self.density, position)
         ]
         if self._is_exact:
-            problems += [
-                each for each in self._law.problems if each.kind != "imprecise" or self._law.error > _NOTICEABLE
-            ]
+            problems += self._law.problems(_NOTICEABLE)
         if stream.excess > 0.1 * math.sqrt(len(stream.keys) * (stream.transitions - stream.plan.end)):
             message = (
                 f"The log bound that was found, {stream.log_bound:.6g}, was passed, by a ratio with a log of "

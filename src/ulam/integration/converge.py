@@ -7,10 +7,12 @@ import math
 import numpy as np
 
 from ulam.core import interrupts
+from ulam.core.errors import InputError
 from ulam.core.estimate import Estimate, History
 from ulam.core.space import Point
 from ulam.integration.goal import FEWEST_HITS, Goal, heavy_tail, rare_event
 from ulam.integration.integrand import Integrand
+from ulam.integration.mixture import Mixture
 from ulam.integration.readings import FASTEST, Stages
 from ulam.integration.sobol import DEPTH, REPLICATES, Scrambles
 from ulam.integration.sums import Rule, Sample, Sums
@@ -28,7 +30,7 @@ class Run:
         self._scrambles = Scrambles(rule.chart.size, rng)
         self.sample, self.rule = Sample.first(integrand, rule, self._scrambles.points(0, count))
         self._stages = Stages.of(self.sample.tally(length := max(1, count // _STAGES)), length)
-        self.readings = self._stages.read(integrand, self.rule, goal.rounding)
+        self.readings = self._stages.read(integrand, self.rule, goal)
 
     @property
     def _count(self) -> int:
@@ -38,7 +40,8 @@ class Run:
     def _most(self) -> int:
         """The points that a replicate may have in all. Accounting for overflow takes some evaluations too."""
         if not self._goal.most:
-            return self._integrand.means.budget // REPLICATES
+            is_costly = isinstance(self.rule.chart, Mixture) and self._integrand.is_compiled
+            return min(self._integrand.means.budget, 1 << 27 if is_costly else 1 << 30) // REPLICATES
         left = self._goal.most - self._integrand.evaluations - min(64, self._goal.most // 8) * self._has_overflowed
         return min(self._count + left // REPLICATES, 1 << DEPTH)
 
@@ -50,12 +53,12 @@ class Run:
         if afresh:
             self._spent, length = self._integrand.evaluations, int(self._stages.counts[0])
             self._stages = Stages.of(sums.segments(0, length, self._count // length), length)
-            self.readings = self._stages.read(self._integrand, self.rule, self._goal.rounding)
+            self.readings = self._stages.read(self._integrand, self.rule, self._goal)
         try:
             with interrupts.noted():
                 self._converge(sums)
         except KeyboardInterrupt:
-            self.readings = self._stages.read(self._integrand, self.rule, self._goal.rounding)
+            self.readings = self._stages.read(self._integrand, self.rule, self._goal)
             return self._estimate(was_interrupted=True)
         return self._estimate(was_interrupted=False)
 
@@ -86,7 +89,7 @@ class Run:
             segments = sums.segments(self._count, length, min(remaining // length, sums.at_once))
             self._stages = Stages.of(segments, length, self._stages)
             self._goal.report("Integrating", self._count, max(target, expected))
-        self.readings = self._stages.read(self._integrand, self.rule, self._goal.rounding)
+        self.readings = self._stages.read(self._integrand, self.rule, self._goal)
 
     def _shortfalls(self) -> np.ndarray:
         return self._goal.shortfalls(*self.readings.last)
@@ -98,6 +101,8 @@ class Run:
             self._shortfalls(),
             self.readings.shapes[-1],
         )
+        if not np.isfinite(self.readings.value[-1]).all() and not integrand.density:
+            raise InputError(f"The sums of {integrand.name} overflow. Scale it down, if its integral exists.")
         evaluations, problems = integrand.evaluations, list(integrand.problems.values())
         if hits.min() < min(FEWEST_HITS, self._count * REPLICATES // 4):
             problems.append(rare_event(integrand.label(int(hits.argmin())), hits.min(), evaluations))

@@ -44,11 +44,6 @@ class Goal(NamedTuple):
         return np.where(error == 0, 0.0, np.fmin(error / self.tolerance(value, error, spread), np.inf))
 
     @property
-    def rounding(self) -> float:
-        """The relative error allowed for the integrand's own arithmetic, which all replicates share."""
-        return min(1e-11, max(1e-14, self.rtol / 100))
-
-    @property
     def is_open_ended(self) -> bool:
         """Whether the user has said how long to go on, so that the run must not give up sooner."""
         return bool(self.most) or self.deadline < math.inf

@@ -18,7 +18,7 @@ from ulam.integration.peaks import Cloud
 from ulam.targets.pointwise import Pointwise, row
 from ulam.targets.terrain import Means, Terrain
 
-_NEGLIGIBLE = 23.0  # in log units, below the top
+_NEGLIGIBLE = 14.0  # in log units, below the top
 
 
 class OutOfBudget(Exception):
@@ -38,7 +38,8 @@ class Integrand:
     origin: Any = 0.0
     hints: np.ndarray = field(default_factory=lambda: np.empty((0, 1)))
     evaluations: int = 0
-    allowance: float = math.inf  # of evaluations, for a search
+    limit: float = math.inf  # the user's `max_evaluations`
+    allowance: float = math.inf  # while a search is under way
     problems: dict[str, Problem] = field(default_factory=dict)
 
     @property
@@ -47,7 +48,7 @@ class Integrand:
 
     @property
     def name(self) -> str:
-        return " times ".join(part.user.name for part in self.parts)
+        return f"{self.parts[0].user.name} times the density" if len(self.parts) > 1 else self.parts[0].user.name
 
     def label(self, column: int) -> str:
         if not self.function or (self.density and not column):
@@ -60,7 +61,7 @@ class Integrand:
         means = reduce(Means.beside, (part.means for part in self.parts)).near(self.hints)
         return means._replace(
             work=means.work + 16 * self.space.size,
-            effort=min(means.effort, 1 << int(math.log2(max(1024, min(self.allowance, 1e9) / 8)))),
+            effort=min(means.effort, 1 << int(math.log2(max(1024, min(self.limit, 1e9) / 32)))),
         )
 
     @property
@@ -98,7 +99,7 @@ class Integrand:
     def __call__(self, point: Point) -> tuple[np.ndarray, Any]:
         """No function is called outside its domain, nor where the density is zero."""
         count = len(next(iter(point.values())))
-        if self.evaluations + count > self.allowance and self.evaluations:
+        if self.evaluations + count > self.allowance:
             raise OutOfBudget
         self.evaluations += count
         inside = np.broadcast_to(self.space.holds(point), count)
@@ -127,7 +128,7 @@ class Integrand:
         if not any(part.closure for part in self.parts):
             return
         sizes = abs(weights)
-        rows = np.unique([*sizes.argmax(axis=0)[:4], sizes[:, -1].argmin(), 0, 1])
+        rows = np.unique([*sizes.argmax(axis=0)[:4], sizes[:, -1].argmin() * self.may_jump, 0, 1])
         is_called = self.space.holds(row(point, rows)) & (
             np.isfinite(values[rows]).all(axis=1) if log is None else weights[rows, 0] > 0
         )
@@ -159,9 +160,13 @@ class Integrand:
             near, far, last = shares[first_bad - 1], shares[first_bad], heights[first_bad - 1]
         return bool((last <= tops - _NEGLIGIBLE).all())
 
-    def look_beyond(self, centre: np.ndarray, scales: np.ndarray, tolerance: float) -> None:
-        """Along each axis, all but this share of the integrand must lie within the reach of floats."""
-        space, size = self.space, self.space.size
+    def look_beyond(self, tops: Cloud, spreads: np.ndarray, tolerance: float) -> None:
+        """No peak may lean on an overflow; and all but this share of the first must lie within the reach of floats."""
+        space, size, centre, scales = self.space, self.space.size, tops.free[0], spreads[0]
+        offsets = np.vstack([np.eye(size), -np.eye(size)]) * 4 * spreads[:8, None]
+        for k, near in enumerate(tops.free[:8, None] + offsets):
+            if len(bad := near[~(self._raw_heights(near) < np.inf).all(axis=1)]):
+                self.account_for(space.constrain(bad[:2])[0], Cloud(tops.free[k:], tops.heights))
         steps = np.vstack([np.eye(size), -np.eye(size)]) * np.where(space.is_bounded, 1, scales)
         low, high = np.zeros(2 * size), np.full(2 * size, 345.0)  # logs of the number of steps
         for _ in range(12):

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import math
-import operator
-from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ulam.core.errors import InputError
 from ulam.core.space import Space
 from ulam.engine.random import box_muller
+from ulam.integration import peaks
 from ulam.integration.peaks import Summits
 from ulam.integration.product import Placed, Product
 from ulam.integration.sobol import REPLICATES, Scrambles
 from ulam.stats.weights import effective_size, normalised
 from ulam.targets.terrain import Terrain
 
-_MOST_PARTS, _MOST_ROUNDS = 12, 12
+MOST_PARTS = 64
+_MOST_SPLIT, _MOST_ROUNDS = 12, 12
 _LEAST_BASE, _LEAST_SKIRT, _LEAST_PART = 0.03, 0.08, 0.01
 _STRETCH = 0.35
 _GOOD = 0.7  # effective draws a draw
@@ -36,16 +37,14 @@ class Mixture(NamedTuple):
     @staticmethod
     def of(base: Product, centres: np.ndarray, factors: np.ndarray, masses: np.ndarray, rest: float) -> Mixture:
         """`masses` has a row for each part, with its core's and its skirt's. `rest` is the base's."""
-        parts = np.maximum(masses.sum(axis=1) / (masses.sum() + rest), _LEAST_PART)
+        parts = np.maximum(masses.sum(axis=1) / (masses.sum() + rest), _LEAST_PART / max(1, len(masses) / 8))
         skirts = np.maximum(masses[:, 1] / (masses.sum(axis=1) + 1e-300), _LEAST_SKIRT)
         shares = np.append(np.column_stack([1 - skirts, skirts]) * parts[:, None], rest / (masses.sum() + rest))
         shares[-1] = max(shares[-1], _LEAST_BASE)
         # Shares that are whole numbers of Sobol's cells cut none of them.
-        counts = np.maximum(np.round(shares / shares.sum() * 256), 1)
-        counts[counts.argmax()] += 256 - counts.sum()
-        rows = abs(factors).max(axis=2, keepdims=True)  # They may differ in scale by any factor.
-        log_volumes = np.linalg.slogdet(factors / rows)[1] + np.log(rows).sum(axis=(1, 2))
-        return Mixture(base, centres, factors, np.linalg.inv(factors / rows) / rows.mT, log_volumes, counts / 256)
+        cells = 256 if len(parts) <= 4 else 4096
+        counts = 1 + np.diff(np.round(np.cumsum(shares) / shares.sum() * (cells - len(shares))), prepend=0)
+        return Mixture(base, centres, factors, peaks.inverse(factors), np.linalg.slogdet(factors)[1], counts / cells)
 
     @property
     def size(self) -> int:
@@ -61,52 +60,52 @@ class Mixture(NamedTuple):
             log_volumes=self.log_volumes + size * math.log(stretch),
         )
 
-    def _picks(self, u: Any) -> list[Any]:
+    def _picks(self, u: Any) -> Any:
         """For each term, whether it is the one that places the point."""
         ends = u.__array_namespace__().cumsum(self.shares)
-        return [(u[..., 0] >= end - share) & (u[..., 0] < end) for end, share in zip(ends, self.shares)]
+        return (u[..., :1] >= ends - self.shares) & (u[..., :1] < ends)
 
     def free(self, space: Space, u: Any) -> Any:
         xp, size, picks = u.__array_namespace__(), self.base.size, self._picks(u)
         normals = box_muller(u[..., 1 : 2 + size // 2], u[..., 2 + size // 2 :])
-        z = (
-            normals[..., :size]
-            * xp.where(reduce(operator.or_, picks[1::2]), 1 / abs(normals[..., size]), 1.0)[..., None]
+        is_skirt = picks[..., 1::2].any(axis=-1, keepdims=True)
+        z = normals[..., :size] * xp.where(is_skirt, 1 / abs(normals[..., size : size + 1]), 1.0)
+        each = self.centres + xp.tensordot(z, self.factors, (-1, 2))
+        own = xp.where((picks[..., :-1:2] | picks[..., 1::2])[..., None], each, 0.0).sum(axis=-2)
+        return xp.where(picks[..., -1:], self.base.free(space, u[..., 1 : 1 + size]), own)
+
+    def radii(self, free: Any) -> Any:
+        """The squared distance from each part, in its own frame."""
+        z = free.__array_namespace__().einsum(
+            "...kj,kij->...ki", free[..., None, :] - self.centres, self.inverses, optimize=True
         )
-        free = self.base.free(space, u[..., 1 : 1 + size])
-        for k, (centre, factor) in enumerate(zip(self.centres, self.factors)):
-            free = xp.where((picks[2 * k] | picks[2 * k + 1])[..., None], centre + z @ factor.T, free)
-        return free
+        return (z * z).sum(axis=-1)
 
-    def radii(self, free: Any) -> list[Any]:
-        zs = ((free - centre) @ inverse.T for centre, inverse in zip(self.centres, self.inverses))
-        return [(z * z).sum(axis=-1) for z in zs]
-
-    def logs(self, space: Space, free: Any, radii: list[Any]) -> Any:
-        """The terms of the density, along a first axis in the order of `shares`."""
-        xp, size, terms = free.__array_namespace__(), self.base.size, []
-        for k, radius in enumerate(radii):
-            core = -radius / 2 - size / 2 * math.log(2 * math.pi)
-            skirt = math.lgamma((size + 1) / 2) - (size + 1) / 2 * (math.log(math.pi) + xp.log1p(radius))
-            terms += [core - self.log_volumes[k], skirt - self.log_volumes[k]]
-        terms.append(self.base.log_base(space, free))
-        return xp.stack([term + xp.log(share) for term, share in zip(terms, self.shares)])
+    def logs(self, space: Space, free: Any, radii: Any) -> Any:
+        """The terms of the density, along a last axis in the order of `shares`."""
+        xp, size = free.__array_namespace__(), self.base.size
+        core = -radii / 2 - size / 2 * math.log(2 * math.pi)
+        skirt = math.lgamma((size + 1) / 2) - (size + 1) / 2 * (math.log(math.pi) + xp.log1p(radii))
+        parts = (xp.stack([core, skirt], axis=-1) - self.log_volumes[:, None]).reshape(*free.shape[:-1], -1)
+        return xp.concatenate([parts, self.base.log_base(space, free)[..., None]], axis=-1) + xp.log(self.shares)
 
     def log_density(self, space: Space, free: Any) -> Any:
         return _log_sum(self.logs(space, free, self.radii(free)))
 
     def place(self, space: Space, u: Any) -> Placed:
-        """The terms share the integrand by their squares (Veach and Guibas, 1995), which leaves the skirts next to
-        nothing of what a core covers well."""
+        """The terms share the integrand by their squares (Veach and Guibas, 1995).
+
+        That leaves the skirts next to nothing of what a core covers well.
+        """
         point, log_jacobian = space.constrain(free := self.free(space, u))
         logs = self.logs(space, free, self.radii(free))
-        own = sum(u.__array_namespace__().where(pick, log, 0.0) for pick, log in zip(self._picks(u), logs))
+        own = u.__array_namespace__().where(self._picks(u), logs, 0.0).sum(axis=-1)
         return Placed(point, 1.0, log_jacobian + own - _log_sum(2 * logs))
 
 
 def _log_sum(logs: Any) -> Any:
-    xp, top = logs.__array_namespace__(), logs.max(axis=0)
-    return xp.where(top > -np.inf, top + xp.log(xp.exp(logs - top).sum(axis=0)), top)
+    xp, top = logs.__array_namespace__(), logs.max(axis=-1)
+    return xp.where(top > -np.inf, top + xp.log(xp.exp(logs - top[..., None]).sum(axis=-1)), top)
 
 
 def around(summits: Summits, space: Space) -> Product:
@@ -118,16 +117,21 @@ def around(summits: Summits, space: Space) -> Product:
 
 def fit(terrain: Terrain, summits: Summits, rng: np.random.Generator) -> Mixture:
     """Begin with a part for each summit. Then draw, weigh and refit (Cappé and others, 2008), splitting if need be."""
-    space, first = terrain.space, slice(_MOST_PARTS)
+    space, first = terrain.space, slice(MOST_PARTS)
     masses = summits.share[first, None] * [1, 0]
     mixture = best = Mixture.of(around(summits, space), summits.centre[first], summits.frame[first], masses, 0)
-    count = 1 << (min(terrain.means.effort // 4, max(2048, 8 * space.size**2)) // REPLICATES - 1).bit_length()
+    count = (
+        1
+        << (
+            min(terrain.means.effort // 4, max(2048, 8 * space.size**2, 256 * len(masses))) // REPLICATES - 1
+        ).bit_length()
+    )
     best_worth, patience = 0.0, 0
     for turn in range(_MOST_ROUNDS):
         free = mixture.free(space, Scrambles(mixture.size, rng).points(0, count))
         logs = terrain.heights(free) - mixture.log_density(space, free)[:, None]
         logs = logs[:, (logs > -np.inf).any(axis=0)]
-        logs = _log_sum((logs - _log_sum(logs)).T) if logs.size else np.full(len(free), -np.inf)
+        logs = _log_sum(logs - _log_sum(logs.T)) if logs.size else np.full(len(free), -np.inf)
         worth = effective_size(logs) / len(logs)
         patience = 0 if worth > 1.1 * best_worth or worth < 0.02 else patience + 1
         if worth >= 0.9 * best_worth:
@@ -137,18 +141,39 @@ def fit(terrain: Terrain, summits: Summits, rng: np.random.Generator) -> Mixture
         free, logs = free[logs > -np.inf], logs[logs > -np.inf]
         while effective_size(logs) < min(len(logs) / 2, 50 + 5 * space.size):  # Too few points would decide the fit.
             logs = logs * 0.7
-        if turn >= 2 and worth < 0.5 and len(mixture.centres) < _MOST_PARTS and space.size <= 16:
+        if turn >= 2 and worth < 0.5 and len(mixture.centres) < _MOST_SPLIT and space.size <= 16:
             mixture = _split(mixture, space, free, normalised(logs))
         for _ in range(3):
             mixture = _refitted(mixture, space, free, normalised(logs))
     return best.widened()
 
 
+def proposal(terrain: Terrain, rng: np.random.Generator) -> Mixture:
+    """For importance sampling and rejection, which have no other way to go on."""
+    if (size := terrain.space.size) > peaks.LARGEST:
+        raise InputError(
+            f"A proposal can be fitted in up to {peaks.LARGEST} dimensions, but this has {size:,}. Leave method out."
+        )
+    if not (summits := peaks.search(terrain, rng)):
+        raise InputError(
+            f"{terrain.name} must have mass somewhere, but none was found. Pass init= with a point where it has, "
+            "narrow the space, and look for NaN in the data."
+        )
+    if summits.share[MOST_PARTS:].sum() > 1e-3:
+        raise InputError(f"A proposal can be fitted to {MOST_PARTS} peaks, but {terrain.name} has more. Give one.")
+    return fit(terrain, summits, rng)
+
+
+def _ownership(mixture: Mixture, space: Space, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each part's squared distance from each point, and each term's share of the density there."""
+    logs = mixture.logs(space, free, radii := mixture.radii(free))
+    return radii.T, np.nan_to_num(np.exp(logs - _log_sum(logs)[:, None])).T
+
+
 def _refitted(old: Mixture, space: Space, free: np.ndarray, weights: np.ndarray) -> Mixture:
     """A step of expectation–maximisation, in each part's own frame. A part with few points stays nearly as it was."""
-    size, radii = space.size, old.radii(free)
-    logs = old.logs(space, free, radii)
-    owned = np.nan_to_num(np.exp(logs - _log_sum(logs))) * weights
+    size, (radii, owned) = space.size, _ownership(old, space, free)
+    owned *= weights
     centres, factors = old.centres.copy(), old.factors.copy()
     for k, radius in enumerate(radii):
         own, pulls = owned[2 * k] + owned[2 * k + 1], owned[2 * k] + owned[2 * k + 1] * (size + 1) / (1 + radius)
@@ -172,9 +197,8 @@ def _refitted(old: Mixture, space: Space, free: np.ndarray, weights: np.ndarray)
 
 def _split(old: Mixture, space: Space, free: np.ndarray, weights: np.ndarray) -> Mixture:
     """The part with the most uneven weights becomes two, along the line on which those weights lie."""
-    radii = old.radii(free)
-    logs = old.logs(space, free, radii)
-    owned = np.nan_to_num(np.exp(logs - _log_sum(logs)))[:-1].reshape(len(radii), 2, -1).sum(axis=1) * weights**2
+    radii, owned = _ownership(old, space, free)
+    owned = (owned[:-1:2] + owned[1::2]) * weights**2
     k = int(owned.sum(axis=1).argmax())
     z = np.nan_to_num((free - old.centres[k]) @ old.inverses[k].T / np.sqrt(1 + radii[k] / (4 * space.size))[:, None])
     step = old.factors[k] @ np.linalg.eigh((z.T * owned[k]) @ z)[1][:, -1] * 0.8

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ulam.core.domains import Interval
-from ulam.core.errors import InputError
 from ulam.core.space import Point, Space
 from ulam.integration.product import Product
 from ulam.targets.pointwise import row
@@ -16,7 +15,7 @@ from ulam.targets.terrain import Means, Terrain
 
 LARGEST = 100  # dimensions
 _KEPT = 256  # points of a cloud
-_MOST_LAYERS, _MOST_STEPS = 8, 60
+_MOST_LAYERS, _MOST_STEPS, _MOST_SUMMITS = 8, 60, 100
 _WALL = 8.0  # A point of zero density counts as lying this far below.
 _STRIDES = np.array([1 / 256, 1 / 32, 1 / 8, 1 / 3, 0.6, 1, 1.5, 3, 8, 32])
 
@@ -28,7 +27,7 @@ class Cloud(NamedTuple):
     @staticmethod
     def of(space: Space, point: Point, levels: np.ndarray) -> Cloud:
         """The highest of these points, whose `levels` are without the Jacobian."""
-        if not len(rows := highest(levels, _KEPT // 2)):
+        if not len(rows := highest(levels, _KEPT)):
             return Cloud(np.empty((0, space.size)), levels[:0])
         free = space.unconstrain(row(point, rows))
         heights, is_inside = levels[rows] + np.reshape(space.constrain(free)[1], (-1, 1)), np.isfinite(free).all(axis=1)
@@ -53,22 +52,42 @@ class Summits(NamedTuple):
     centre: np.ndarray
     frame: np.ndarray  # Its columns are one deviation long.
     height: np.ndarray
+    layer: np.ndarray
     share: np.ndarray  # of its layer's mass, roughly
+
+    @property
+    def most(self) -> int:
+        """The most that any layer has, of those that matter."""
+        return int(np.bincount(self.layer[self.share > 1e-6], minlength=1).max())
 
     @property
     def is_single(self) -> bool:
         return bool(self.share[1:].sum() < 1e-6)
 
+    def leave_open(self, cloud: Cloud) -> Cloud:
+        """The points that stand clearly above the slopes of all these summits, with zeros in the other layers."""
+        slopes = np.full(cloud.heights.shape, -np.inf)
+        for centre, frame, height, layer, _ in zip(*self):
+            radii = (((cloud.free - centre) @ inverse(frame).T) ** 2).sum(axis=1)
+            slopes[:, layer] = np.fmax(slopes[:, layer], height + 1 - radii / 3)
+        return Cloud(cloud.free, np.where(cloud.heights > slopes, cloud.heights, -np.inf))
+
+
+def inverse(frames: np.ndarray) -> np.ndarray:
+    """Their rows may differ in scale by any factor."""
+    rows = abs(frames).max(axis=-1, keepdims=True)
+    return np.linalg.inv(frames / rows) / rows.mT
+
 
 def landmark_points(space: Space, means: Means, rng: np.random.Generator) -> Point:
-    """Points made of the numbers in the function's formula, and points that all but touch a face of the domain."""
+    """Points made of the numbers in the function's formula, and points that all but touch a face or a corner."""
     length = len(space.labels)
     middle = np.concatenate([values.ravel() for values in space.constrain(np.full(space.size, 1e-3))[0].values()])
     low, high = np.full((2, length), [[-np.inf], [np.inf]])
     for name, domain in space.domains.items():
         if isinstance(domain, Interval):
             low[space.rows[name]], high[space.rows[name]] = domain.low.ravel(), domain.high.ravel()
-    whole = [array.reshape(-1, length)[:64] for array in means.landmarks if array.shape[-1:] == (length,)]
+    whole = [array.reshape(-1, length)[:_KEPT] for array in means.landmarks if array.shape[-1:] == (length,)]
     numbers = means.numbers(between=length == 1)
     firsts, ends = np.searchsorted(numbers, low, side="right"), np.searchsorted(numbers, high)
     count = int(min(means.effort // 64, 3 * np.prod(np.maximum(ends - firsts, 1), dtype=float)))
@@ -76,57 +95,70 @@ def landmark_points(space: Space, means: Means, rng: np.random.Generator) -> Poi
     diagonal = np.repeat(numbers[firsts.min() : ends.max(), None], length, axis=1)
     near = [end + (middle - end) * 1e-9 for end in (low, high)]
     faces = [np.where(np.eye(min(length, LARGEST), length), each, middle) for each in near]
-    table = np.vstack([middle, *whole, diagonal, numbers[picks], *faces])
+    corners = np.where(list(np.ndindex(*[2] * length)), *near) if length <= 4 else middle
+    table = np.vstack([middle, corners, *whole, diagonal, numbers[picks], *faces])
     return space.point(np.where((table > low) & (table < high), table, middle))
 
 
-def explore(terrain: Terrain, rng: np.random.Generator, known: Cloud | None = None) -> Cloud:
-    """The highest of many points, spread over every scale. While none has any mass, more are tried."""
+def _scattered(terrain: Terrain, rng: np.random.Generator, count: int, decades: float) -> Cloud:
+    """Points at sizes spread over so many powers of ten, and at the sizes of the landmarks."""
+    space = terrain.space
+    free = Product.plain(space).free(space, rng.uniform(1e-12, 1, (count, space.size)))
+    if not space.is_bounded.all():
+        sizes = np.ones_like(free)
+        sizes[1::3] = 10 ** rng.normal(0, decades, (len(sizes[1::3]), 1))
+        sizes[2::3] = rng.choice(terrain.means.numbers(), sizes[2::3].shape) * 10 ** rng.normal(size=sizes[2::3].shape)
+        free *= np.where(space.is_bounded, 1, sizes)
+    return Cloud(free, terrain.heights(free))
+
+
+def _crossed(terrain: Terrain, rng: np.random.Generator, centres: np.ndarray) -> Cloud:
+    """Peaks often come in symmetric sets, so these points mix the coordinates of known ones, or reorder them."""
+    size = terrain.space.size
+    mixed = centres[rng.integers(len(centres), size=(_KEPT // 2, size)), np.arange(size)]
+    free = np.vstack([mixed, rng.permuted(centres[rng.integers(len(centres), size=_KEPT // 2)], axis=1)])
+    return Cloud(free, terrain.heights(free))
+
+
+def search(terrain: Terrain, rng: np.random.Generator, known: Cloud | None = None) -> Summits | None:
+    """None if no point has any mass. Where there are several peaks, it goes on until many starts find no other."""
     space, effort = terrain.space, terrain.means.effort
     if known is None:
         free = space.unconstrain(landmark_points(space, terrain.means, rng))
         free = np.where(np.isfinite(free), free, 0.0)
         known = Cloud(free, terrain.heights(free))
     for count in [effort // 32] + [effort] * (8 + effort // 1024):
-        free = Product.plain(space).free(space, rng.uniform(1e-12, 1, (count, space.size)))
-        if not space.is_bounded.all():
-            sizes, numbers = np.ones_like(free), terrain.means.numbers()
-            sizes[1::3] = 10 ** rng.normal(0, 3, (len(sizes[1::3]), 1))
-            sizes[2::3] = rng.choice(numbers, sizes[2::3].shape) * 10 ** rng.normal(size=sizes[2::3].shape)
-            free *= np.where(space.is_bounded, 1, sizes)
-        known = known.plus(Cloud(free, terrain.heights(free))).highest()
-        if len(known.free):
+        if len((cloud := known.plus(_scattered(terrain, rng, count, decades=3)).highest()).free):
             break
-    return known
+    else:
+        return None
+    summits, in_vain = climb(terrain, cloud), 0
+    while 1 < summits.most < _MOST_SUMMITS and in_vain < 3 * summits.most:
+        more = _scattered(terrain, rng, effort // 8, decades=1).plus(_crossed(terrain, rng, summits.centre))
+        cloud, before = summits.leave_open(more if in_vain else more.plus(known)).highest(), summits.most
+        summits = climb(terrain, cloud, earlier=summits) if len(cloud.free) else summits
+        in_vain = 0 if summits.most > before else in_vain + _climbers(terrain)
+    return summits
 
 
-def summits_of(terrain: Terrain, rng: np.random.Generator) -> Summits:
-    """For a proposal, which has no other way to go on."""
-    if (size := terrain.space.size) > LARGEST:
-        raise InputError(
-            f"A proposal can be fitted in up to {LARGEST} dimensions, but this has {size:,}. Leave method out."
-        )
-    if not len((cloud := explore(terrain, rng)).free):
-        raise InputError(
-            f"{terrain.name} must have mass somewhere, but none was found. Pass init= with a point where it has, "
-            "narrow the space, and look for NaN in the data."
-        )
-    return climb(terrain, cloud)
+def _climbers(terrain: Terrain) -> int:
+    return max(2, min(32, terrain.means.effort // max(512, 8 * terrain.space.size**2)))
 
 
-def climb(terrain: Terrain, cloud: Cloud, enough: float = 0.05) -> Summits:
+def climb(terrain: Terrain, cloud: Cloud, enough: float = 0.05, earlier: Summits | None = None) -> Summits:
     """From points that have no better one near them, by Newton's steps until they gain less than `enough`.
 
     The summits come by their share, largest first.
     """
     space = terrain.space
-    rows, layer = _starts(
-        cloud, max(2, min(32, terrain.means.effort // (8 * space.size**2), terrain.means.effort // 512))
-    )
+    rows, layer = _starts(cloud, _climbers(terrain))
     centre, height = cloud.free[rows], cloud.heights[rows, layer]
     sizes = np.where(space.is_bounded | (centre == 0), 1, np.maximum(abs(centre), np.median(abs(cloud.free), axis=0)))
     frame = 0.3 * sizes[:, :, None] * np.eye(space.size)
     is_moving = np.ones(len(rows), bool)
+    if earlier:
+        centre, frame, height, layer = map(np.concatenate, zip((centre, frame, height, layer), earlier))
+        is_moving = np.arange(len(layer)) < len(rows)
     for _ in range(_MOST_STEPS):
         k = np.flatnonzero(is_moving)
         centre[k], frame[k], height[k], is_moving[k] = _step(terrain, centre[k], frame[k], height[k], layer[k], enough)
@@ -139,7 +171,7 @@ def climb(terrain: Terrain, cloud: Cloud, enough: float = 0.05) -> Summits:
         axis=1, where=layer == layer[:, None]
     )
     order = np.argsort(-np.nan_to_num(shares), kind="stable")[: max(1, np.count_nonzero(shares > 1e-9))]
-    return Summits(centre[order], frame[order], height[order], np.nan_to_num(shares[order], nan=1.0))
+    return Summits(centre[order], frame[order], height[order], layer[order], np.nan_to_num(shares[order], nan=1.0))
 
 
 def _starts(cloud: Cloud, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -209,8 +241,7 @@ def _step(
 
 def _distinct(centre: np.ndarray, frame: np.ndarray, height: np.ndarray, layer: np.ndarray) -> np.ndarray:
     """Which climbers have no higher one within about a deviation, as both see it."""
-    rows = abs(frame).max(axis=2, keepdims=True)
-    z = np.linalg.solve(frame / rows, (centre[None] - centre[:, None]).mT / rows)
+    z = inverse(frame) @ (centre[None] - centre[:, None]).mT
     is_near = (z * z).sum(axis=1) < 1 + centre.shape[1] / 4
     rank = np.argsort(np.argsort(-height, kind="stable"))
     return ~(is_near & is_near.T & (rank < rank[:, None]) & (layer == layer[:, None])).any(axis=1)

@@ -17,18 +17,19 @@ from ulam.integration.goal import Goal
 from ulam.integration.integrand import Integrand, OutOfBudget
 from ulam.integration.peaks import Cloud
 from ulam.integration.product import Product
-from ulam.integration.readings import FASTEST
+from ulam.integration.readings import FASTEST, HEAVY
 from ulam.integration.sobol import REPLICATES
 from ulam.integration.sums import Chart, Rule
 
 _SURPRISE = math.log(5)  # A known point that outweighs all those drawn by this much shows that a chart hides something.
+_SEARCH = 0.7  # the share of `max_evaluations` that may go on choosing
 _ENOUGH_POINTS = 60  # effective ones, for a trial to vouch for the whole space
 
 
 class Pilot:
     def __init__(self, integrand: Integrand, goal: Goal, rng: np.random.Generator) -> None:
         self._integrand, self._space, self._goal, self._rng = integrand, integrand.space, goal, rng
-        integrand.allowance = (goal.most or math.inf) / 2
+        integrand.limit = goal.most or math.inf
         effort = integrand.means.effort
         self._count = max(32, effort // 256) if goal.most is None or goal.most >= 2048 else 1
         # Beyond this many plain points a spline pays for its fitting; and beyond 32 times as many, a search does.
@@ -37,7 +38,7 @@ class Pilot:
         self._trials: list[Run] = []
 
     def choose(self, known: Chart | None = None) -> Run:
-        """The best trial. It may spend half of `max_evaluations`. A `known` chart is tried first."""
+        """The best trial. A `known` chart is tried first."""
         try:
             trial = self._try(Rule(known)) if known else None
             if not (trial and trial.sample.worth.all() and _vouches(trial) and self._work(trial) < 64 * self._cheap):
@@ -57,6 +58,7 @@ class Pilot:
 
     def _try(self, rule: Rule) -> Run:
         self._trials.append(trial := Run(self._integrand, rule, self._goal, self._rng, self._count))
+        self._integrand.allowance = self._integrand.limit * _SEARCH
         return trial
 
     def _try_charts(self) -> None:
@@ -65,7 +67,11 @@ class Pilot:
         marks = peaks.landmark_points(space, integrand.means, self._rng)
         levels, seen = usable(integrand.levels(marks)), plain.sample.levels
         is_even = is_box and _vouches(plain)
-        is_plain = is_even and (levels.max(axis=0) <= seen.max(axis=0) + _SURPRISE).all()
+        is_plain = (
+            is_even
+            and plain.readings.shapes[-1].max() < HEAVY
+            and (levels.max(axis=0) <= seen.max(axis=0) + _SURPRISE).all()
+        )
         if is_plain and self._work(plain) <= self._cheap:
             return
         if len(space.labels) == 1:
@@ -82,27 +88,41 @@ class Pilot:
 
     def _try_table(self, plain: Run, is_forced: bool) -> None:
         with suppress(NothingFound):
-            rule = Rule(*table.fit(self._integrand, np.log(abs(plain.sample.weights).mean(axis=0)) + plain.rule.shift))
+            rule = Rule(
+                *table.fit(
+                    self._integrand,
+                    np.log(abs(plain.sample.weights).mean(axis=0)) + plain.rule.shift,
+                    max(self._goal.rtol, 1e-8),
+                )
+            )
+            if rule.bias > self._goal.rtol / 3 > 0:  # No number of points would do better.
+                self._goal = self._goal._replace(rtol=3 * rule.bias)
             self._try(rule)
             self._trials = self._trials[-1:] if is_forced else self._trials
 
     def _try_peaks(self, has_spline: bool) -> None:
         assert self._known
         integrand, terrain = self._integrand, self._integrand.terrain
-        if not len((cloud := peaks.explore(terrain, self._rng, self._known)).free):
+        if not (summits := peaks.search(terrain, self._rng, self._known)):
             return
-        summits = peaks.climb(terrain, cloud)
-        self._known = self._known.plus(Cloud(summits.centre, terrain.heights(summits.centre)))
-        integrand.look_beyond(summits.centre[0], abs(summits.frame[0]).max(axis=1), max(self._goal.rtol / 10, 1e-7))
+        tops = Cloud(summits.centre, terrain.heights(summits.centre))
+        self._known = self._known.plus(tops)
+        integrand.look_beyond(tops, abs(summits.frame).max(axis=2), max(self._goal.rtol / 10, 1e-7))
         if not has_spline and summits.is_single:
             trial = self._try(Rule(slices.fit(integrand, mixture.around(summits, self._space), summits.centre[0])))
-            if (
-                trial.sample.worth.min() > len(trial.sample.u) / 4
-                and not self._hides(trial)
-                and self._work(trial) < 4 * self._cheap
-            ):
+            is_good = trial.sample.worth.min() > len(trial.sample.u) / 4 and not self._hides(trial)
+            if is_good and self._work(trial) < 4 * self._cheap:
                 return
         self._try(Rule(mixture.fit(terrain, summits, self._rng)))
+        counts = summits.share > max(self._goal.rtol / 100, 1e-7)
+        if len(counts) > mixture.MOST_PARTS and self._hides(
+            self._best(), Cloud(tops.free[counts], tops.heights[counts])
+        ):
+            message = (
+                f"{integrand.name} has more than {mixture.MOST_PARTS} peaks, and some of them are left out. "
+                "Split it, or the space, into parts."
+            )
+            integrand.problems["missed_mass"] = Problem("missed_mass", message)
 
     def _best(self) -> Run:
         """The quickest of those that hide nothing. If all do, the last, which has been fitted to the most."""
@@ -113,8 +133,8 @@ class Pilot:
         surest = min(fit, key=lambda trial: np.max(trial.readings.error[-1] / trial.readings.spread[-1]), default=None)
         return min(fit, key=lambda trial: self._work(trial, surest), default=self._trials[-1])
 
-    def _hides(self, trial: Run) -> bool:
-        chart, known = trial.rule.chart, self._known
+    def _hides(self, trial: Run, known: Cloud | None = None) -> bool:
+        chart, known = trial.rule.chart, known or self._known
         if not known or not len(known.free) or isinstance(chart, table.Tabled):
             return False
         logs = known.heights - chart.log_density(self._space, known.free)[:, None]
@@ -134,7 +154,8 @@ class Pilot:
         worst, is_mixture = shortfalls.argmax(), isinstance(chart, mixture.Mixture)
         usual = 0.85 if is_mixture or trial.rule.may_jump else 0.8 + 3 / (3 + chart.size)
         observed = np.log(errors[0, worst] / errors[-1, worst]) / math.log(2) / (len(errors) - 1)
-        rate = np.fmin(FASTEST, np.fmax(0.5, (usual + observed) / 2))
+        shape = trial.readings.shapes[-1].max()
+        rate = max(0.2, 1 - shape) if shape > HEAVY else np.fmin(FASTEST, np.fmax(0.5, (usual + observed) / 2))
         cost = 5 if is_mixture else 1 if isinstance(chart, Product) and not chart.controls.size else 2
         return REPLICATES * self._count * shortfalls[worst] ** (1 / rate) * (cost if self._integrand.is_compiled else 1)
 

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ulam.integration.goal import Goal
 from ulam.integration.integrand import Integrand
 from ulam.integration.sobol import REPLICATES
 from ulam.integration.sums import Rule, Tally
 
 FASTEST = 1.5  # No error falls faster than this power of the number of points, but by luck.
 _STOPPING = 1.08  # A run stops when its scatter is small, which is in part by luck.
-_HEAVY = 0.25  # a Pareto shape
+HEAVY = 0.25  # a Pareto shape
 
 
 class Readings(NamedTuple):
@@ -50,26 +51,30 @@ class Stages(NamedTuple):
     def hits(self) -> np.ndarray:
         return self.tallies.hits[-1].sum(axis=0)
 
-    def read(self, integrand: Integrand, rule: Rule, rounding: float) -> Readings:
+    def read(self, integrand: Integrand, rule: Rule, goal: Goal) -> Readings:
         """An integral, a mean under a density, or the log of a density's integral."""
         points = REPLICATES * self.counts[:, None]
         means, size = self.tallies.total / self.counts[:, None, None], self.tallies.size.sum(axis=1) / points
-        floor, shapes = self._unseen(rule, size)
-        floor, value = floor / points + (rounding + rule.bias) * size, means.sum(axis=1) / REPLICATES
+        floor, shapes = self._unseen(rule, size, points)
+        floor, value = floor / points + (1e-14 + rule.bias) * size, means.sum(axis=1) / REPLICATES
         if integrand.density and integrand.function:  # The ratio is linearised, as each replicate's own is biased.
             ratio, mass = value[:, 1:] / value[:, :1], value[:, :1]
             means = (means[..., 1:] - ratio[:, None] * means[..., :1]) / mass[:, None]
             value, size = ratio + integrand.origin, size[:, 1:] / mass
             floor = (floor[:, 1:] + abs(ratio) * floor[:, :1]) / mass + 1e-15 * abs(value)
         elif integrand.density:
-            means, floor = means / value[:, None], floor / value + 1e-15 * abs(rule.shift)
+            means, floor, size = means / value[:, None], floor / value + 1e-15 * abs(rule.shift), size / value
             value = np.log(value) + rule.shift
         deviations = means - means.sum(axis=1, keepdims=True) / REPLICATES
         scatter = _STOPPING * np.hypot.reduce(deviations, axis=1) / math.sqrt(REPLICATES * (REPLICATES - 1))
         floor[1:] = np.fmax(floor[1:], scatter[:-1] * (points[:-1] / points[1:]) ** FASTEST)
-        return Readings(value, np.maximum(scatter, floor), size, shapes)
+        error = np.maximum(scatter, floor)
+        # All replicates share the rounding in the user's formula, so no more digits are claimed than were asked for.
+        return Readings(
+            value, np.maximum(error, np.minimum(1e-8 * size, goal.tolerance(value, error, size) / 30)), size, shapes
+        )
 
-    def _unseen(self, rule: Rule, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _unseen(self, rule: Rule, size: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A weight that all replicates may have missed alike, and the Pareto shapes."""
         highest, lowest = self.tallies.highest, self.tallies.lowest
         unseen: Any = 0.0
@@ -83,5 +88,9 @@ class Stages(NamedTuple):
         typical = largest.sum(axis=1) / REPLICATES
         shapes = np.fmax(0, np.hypot.reduce(largest - typical[:, None], axis=1) * math.sqrt(6 / REPLICATES) / math.pi)
         shapes[1:] = (shapes[1:] + np.minimum(shapes[:-1], 2 * shapes[1:])) / 2
+        # Even points make that scatter too small. But the largest weight also grows as the kth power of their number.
+        growth = (typical[2:] - typical[:-2]) / np.log(points[2:] / points[:-2])
+        shapes[2:] = np.fmax(shapes[2:], np.where(growth < np.inf, growth, 0))
         k = np.minimum(shapes, 0.8)
-        return np.maximum(unseen, np.exp(typical) * REPLICATES**k * k / (1 - k) / 2 * (k > _HEAVY)), shapes
+        shortfall = np.exp(typical) * REPLICATES**k * k / (1 - k)
+        return np.maximum(unseen, 1.5 * shortfall * np.clip(k / HEAVY * 2 - 1.5, 0, 1)), shapes

@@ -44,7 +44,7 @@ class Tabled(NamedTuple):
         return Placed(space.point(self.table.quantiles(u[..., 0])[..., None]), self)
 
 
-def fit(integrand: Integrand, log_sizes: np.ndarray) -> tuple[Tabled, np.ndarray, float]:
+def fit(integrand: Integrand, log_sizes: np.ndarray, tolerance: float) -> tuple[Tabled, np.ndarray, float]:
     """Also the range of each column's weights, and the relative error. `log_sizes` are guesses at their integrals."""
     space = integrand.space
     for _ in range(4):
@@ -57,7 +57,7 @@ def fit(integrand: Integrand, log_sizes: np.ndarray) -> tuple[Tabled, np.ndarray
 
         name = integrand.name if integrand.function is None else f"|{integrand.name}|"
         law = survey(line_of(Terrain(name, space, heights, integrand.means)))
-        middles = space.point((law.panels.low + law.panels.half)[:, None])
+        middles = space.point(np.clip(law.panels.low + law.panels.half, *law.trusted)[:, None])
         if len(log_sizes) == 1:
             break
         levels = integrand.levels(middles)
@@ -68,10 +68,13 @@ def fit(integrand: Integrand, log_sizes: np.ndarray) -> tuple[Tabled, np.ndarray
         log_sizes = np.where(found > -1e300, found, -np.inf)
         if is_fair:
             break
-    integrand.problems |= {problem.kind: problem for problem in law.problems if problem.kind == "edge"}
+    integrand.problems |= {problem.kind: problem for problem in law.problems(tolerance / 10)}
     if law.undefined_at is not None:
         integrand.blame(space.point(np.array([law.undefined_at])))
-    chart, (values, log) = Tabled(law.table, np.exp(log_factors), np.float64(law.log_z)), integrand(middles)
+    chart, (values, log) = (
+        Tabled(law.table._replace(limits=np.array(law.trusted)), np.exp(log_factors), np.float64(law.log_z)),
+        integrand(middles),
+    )
     weights = np.nan_to_num(Placed(middles, chart).weights(values, log, 0.0 if log is None else chart.log_mass))
     weights = weights[(law.panels.log_masses() > law.log_z - 35) & weights.any(axis=1)]
     return chart, np.ptp(weights, axis=0) if len(weights) else np.zeros(1), law.error + 1e-12 + 1e-15 * abs(law.log_z)

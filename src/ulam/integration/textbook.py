@@ -106,7 +106,8 @@ class _Moments:
     def read(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         mean, square, size, _ = self._sums / self.count
         error = self._unit * np.sqrt(np.maximum(square - mean * mean, 0) / max(1, self.count - 1))
-        return self._origin + self._unit * mean, np.maximum(error, 1e-15 * size), size
+        # Terms that are all alike may yet differ on a share of the space too small to have been met.
+        return self._origin + self._unit * mean, np.where(self._sums[3] == 0, size / self.count, error), size
 
 
 def average(integrand: Integrand, terms: Terms, goal: Goal) -> Estimate:

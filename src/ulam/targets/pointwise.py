@@ -67,6 +67,10 @@ class Pointwise:
         caller = (Caller if is_density else ArrayCaller)(user, marked.vectorized, marked.gradient, forgives=True)
         return Pointwise(caller, is_opaque=marked is function)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy calls the function in Python."""
+        return vars(self) | {"closure": None}
+
     def _name_result(self, result: Any) -> dict[str, Any] | None:
         if result is None:
             return None
@@ -122,7 +126,10 @@ class Pointwise:
     def check(self, points: Point, values: np.ndarray, rows: Iterable[int], floor: Any = 0.0) -> None:
         """Raise `Mismatch` unless compiled values are the function's own, to rounding or to within `floor`."""
         for k in rows if self.closure else ():
-            own = self.own(point := row(points, k))
+            try:
+                own = self.own(point := row(points, k))
+            except OverflowError:  # `math` raises where NumPy, and so the formula, goes on with infinity.
+                continue
             if self._is_density:
                 is_same = agree(own[0], values[k, 0])
             else:
