@@ -29,3 +29,12 @@ def test_the_native_loop_adds_up_what_numpy_does(domain, kind):
     found = Sums(integrand, Rule(chart, shift=0.0), scrambles, lambda bad: None).segments(1024, 128, 4)
     for name in ("total", "size", "highest", "lowest"):
         np.testing.assert_allclose(getattr(found, name), getattr(expected, name), rtol=1e-9, atol=1e-12)
+
+
+def test_a_splines_density_is_one_over_its_weight():
+    space, rng = Space(ulam.interval([0, -np.inf], [2, np.inf])), np.random.default_rng(0)
+    chart = Product.plain(space).following(np.tile(np.linspace(0, 1, 9), (2, 1)), rng.random((2, 8)) ** 4)
+    placed = chart.place(space, rng.random((500, 2)))
+    free = space.unconstrain(placed.point)
+    volumes = space.constrain(free)[1] - chart.log_density(space, free)
+    np.testing.assert_allclose(volumes, placed.log + np.log(placed.factor), atol=1e-7)

@@ -67,34 +67,25 @@ class Pilot:
         marks = peaks.landmark_points(space, integrand.means, self._rng)
         levels, seen = usable(integrand.levels(marks)), plain.sample.levels
         is_even = is_box and _vouches(plain)
-        is_plain = (
-            is_even
-            and plain.readings.shapes[-1].max() < HEAVY
-            and (levels.max(axis=0) <= seen.max(axis=0) + _SURPRISE).all()
-        )
+        is_surprised = (levels.max(axis=0) > seen.max(axis=0) + _SURPRISE).any()
+        is_plain = is_even and not is_surprised and (space.size > 1 or plain.readings.shapes[-1].max() < HEAVY)
         if is_plain and self._work(plain) <= self._cheap:
             return
         if len(space.labels) == 1:
             return self._try_table(plain, is_forced=not is_plain)
         self._known = Cloud.of(space, plain.sample.point, seen).plus(Cloud.of(space, marks, levels))
-        if is_even:
+        can_search = space.size <= peaks.LARGEST
+        if is_even or not can_search:
             self._try(Rule(slices.fit(integrand, Product.plain(space), slices.centre(integrand, plain.sample))))
             if not self._hides(best := self._best()) and (best.rule.may_jump or self._work(best) <= 32 * self._cheap):
                 return
-        if space.size <= peaks.LARGEST:
+        if can_search:
             self._try_peaks(has_spline=is_even)
-        elif not is_even:
-            self._try(Rule(slices.fit(integrand, Product.plain(space), slices.centre(integrand, plain.sample))))
 
     def _try_table(self, plain: Run, is_forced: bool) -> None:
+        log_sizes = np.log(abs(plain.sample.weights).mean(axis=0)) + plain.rule.shift
         with suppress(NothingFound):
-            rule = Rule(
-                *table.fit(
-                    self._integrand,
-                    np.log(abs(plain.sample.weights).mean(axis=0)) + plain.rule.shift,
-                    max(self._goal.rtol, 1e-8),
-                )
-            )
+            rule = Rule(*table.fit(self._integrand, log_sizes, max(self._goal.rtol, 1e-8)))
             if rule.bias > self._goal.rtol / 3 > 0:  # No number of points would do better.
                 self._goal = self._goal._replace(rtol=3 * rule.bias)
             self._try(rule)
@@ -114,10 +105,8 @@ class Pilot:
             if is_good and self._work(trial) < 4 * self._cheap:
                 return
         self._try(Rule(mixture.fit(terrain, summits, self._rng)))
-        counts = summits.share > max(self._goal.rtol / 100, 1e-7)
-        if len(counts) > mixture.MOST_PARTS and self._hides(
-            self._best(), Cloud(tops.free[counts], tops.heights[counts])
-        ):
+        matter = Cloud(*(each[summits.share > max(self._goal.rtol / 100, 1e-7)] for each in tops))
+        if len(matter.free) > mixture.MOST_PARTS and self._hides(self._best(), matter):
             message = (
                 f"{integrand.name} has more than {mixture.MOST_PARTS} peaks, and some of them are left out. "
                 "Split it, or the space, into parts."
@@ -138,25 +127,21 @@ class Pilot:
         if not known or not len(known.free) or isinstance(chart, table.Tabled):
             return False
         logs = known.heights - chart.log_density(self._space, known.free)[:, None]
-        return bool(
-            (logs.max(axis=0) > np.log(abs(trial.sample.weights).max(axis=0)) + trial.rule.shift + _SURPRISE).any()
-        )
+        largest = np.log(abs(trial.sample.weights).max(axis=0)) + trial.rule.shift
+        return bool((logs.max(axis=0) > largest + _SURPRISE).any())
 
     def _work(self, trial: Run, surest: Run | None = None) -> float:
         """Roughly what the goal would take, in plain points, at the tolerance of the `surest` trial."""
         chart, errors = trial.rule.chart, trial.readings.error
-        tolerance = (
-            self._goal.tolerance(*(surest or trial).readings.last)
-            if self._goal.rtol or self._goal.atol
-            else 1e-6 * (surest or trial).readings.spread[-1]
-        )
+        goal = self._goal if self._goal.rtol or self._goal.atol else self._goal._replace(rtol=1e-6)
+        tolerance = goal.tolerance(*(surest or trial).readings.last)
         shortfalls = np.where(errors[-1] > 0, np.fmin(errors[-1] / tolerance, 1e100), 0)
         worst, is_mixture = shortfalls.argmax(), isinstance(chart, mixture.Mixture)
         usual = 0.85 if is_mixture or trial.rule.may_jump else 0.8 + 3 / (3 + chart.size)
         observed = np.log(errors[0, worst] / errors[-1, worst]) / math.log(2) / (len(errors) - 1)
         shape = trial.readings.shapes[-1].max()
         rate = max(0.2, 1 - shape) if shape > HEAVY else np.fmin(FASTEST, np.fmax(0.5, (usual + observed) / 2))
-        cost = 5 if is_mixture else 1 if isinstance(chart, Product) and not chart.controls.size else 2
+        cost = 8 if is_mixture else 1 if isinstance(chart, Product) and not chart.controls.size else 2
         return REPLICATES * self._count * shortfalls[worst] ** (1 / rate) * (cost if self._integrand.is_compiled else 1)
 
 

@@ -102,9 +102,12 @@ class Product(NamedTuple):
         return xp.sum(logs, axis=-1)
 
     def log_density(self, space: Space, free: np.ndarray) -> np.ndarray:
-        """With each spline's slope taken as constant within a piece."""
-        logs = self.log_base(space, free)
-        for controls, v in zip(self.controls.reshape(-1, _PIECES + 2), self.cube(space, free).T):
-            knots = (controls[1:] + controls[:-1]) / 2
-            logs -= np.log(_PIECES * np.diff(knots))[np.searchsorted(knots[1:-1], v)]
-        return logs
+        if not self.controls.size:
+            return self.log_base(space, free)
+        controls, axes, v = self.controls.reshape(self.size, -1), np.arange(self.size), self.cube(space, free)
+        rises, knots = np.diff(controls), (controls[:, 1:-1] + controls[:, :-2]) / 2
+        # Laid end to end, the knots of all axes serve for one search.
+        piece = np.searchsorted((knots + 2 * axes[:, None]).ravel(), v + 2 * axes, side="right") - 1 - axes * _PIECES
+        rise, bend = rises[axes, piece], rises[axes, piece + 1] - rises[axes, piece]
+        squares = np.maximum(rise**2 + 2 * bend * (v - knots[axes, piece]), np.minimum(rise, rise + bend) ** 2)
+        return self.log_base(space, free) - np.log(_PIECES**2 * squares).sum(axis=1) / 2
