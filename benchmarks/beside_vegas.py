@@ -39,12 +39,14 @@ def with_qmc_quad(case, points, seed):
 
 
 def measure(run, case, setting):
-    """The median time, and the root-mean-square relative error."""
+    """The median time, and the root-mean-square relative error. Long runs get only three seeds."""
     seconds, errors = [], []
     for seed in SEEDS:
         began = time.perf_counter()
         errors.append(run(case, setting, seed) / case.truth - 1)
         seconds.append(time.perf_counter() - began)
+        if len(seconds) >= 3 and sum(seconds) > 1:
+            break
     return np.median(seconds), math.sqrt(np.mean(np.square(errors)))
 
 
@@ -71,8 +73,8 @@ def own_time(case, target):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--targets", type=float, nargs="+", default=[1e-3, 1e-4, 1e-5])
-    parser.add_argument("--patience", type=float, default=0.7, help="seconds a run, after which a peer is given up")
-    parser.add_argument("--problems", type=int, default=0, help="the seed of the integrands' coefficients")
+    parser.add_argument("--patience", type=float, default=1.0, help="seconds a run, after which a peer is given up")
+    parser.add_argument("--problems", type=int, default=1, help="the seed of the integrands' coefficients")
     options = parser.parse_args()
     ratios = {target: [] for target in options.targets}
     print(f"{'ms: ulam, vegas, qmc_quad; ratio':34}", *(f"{target:<38g}" for target in ratios))

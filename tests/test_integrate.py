@@ -187,6 +187,10 @@ def test_max_evaluations_is_kept_to(space, most):
     assert sum(calls) <= estimate.evaluations
 
 
+def test_max_seconds_ends_the_search_too():
+    assert "unsearched" in kinds(ulam.opaque(lambda x: np.exp(-x @ x)), ulam.real(2), max_seconds=1e-6)
+
+
 def test_ctrl_c_returns_the_estimate_so_far(assert_right):
     calls = []
 

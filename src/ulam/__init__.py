@@ -11,10 +11,11 @@ from ulam.mcmc.methods import NUTS, Ensemble, Metropolis, MetropolisHastings
 from ulam.targets.calls import opaque
 
 if TYPE_CHECKING:
+    from ulam.areas import area
     from ulam.distribution import Distribution
     from ulam.draws import Draws, load
     from ulam.expectation import expect
-    from ulam.integrals import area, integrate
+    from ulam.integrals import integrate
     from ulam.sampling import sample
 
 __all__ = [
@@ -53,7 +54,7 @@ __all__ = [
 _ON_FIRST_USE = {
     "Distribution": "ulam.distribution",
     "Draws": "ulam.draws",
-    "area": "ulam.integrals",
+    "area": "ulam.areas",
     "expect": "ulam.expectation",
     "integrate": "ulam.integrals",
     "load": "ulam.draws",

@@ -17,7 +17,7 @@ from ulam.core.inputs import check_device, deadline_after, generator
 from ulam.core.progress import Progress
 from ulam.core.space import Space
 from ulam.integrals import flat_space
-from ulam.integration import means
+from ulam.integration import ratios
 from ulam.integration.goal import Goal
 from ulam.integration.integrand import Integrand
 from ulam.mcmc import driver
@@ -29,7 +29,8 @@ from ulam.targets.pointwise import Pointwise, until_matched
 from ulam.targets.workers import check_workers
 
 _FEW = 10  # dimensions, in which a fitted chart is worth a try
-_FIRST_ESS, _MOST_ESS = 2000, 2e7
+_FIRST_ESS = 2000
+_BUDGETS = 2e8, 4e6  # evaluations of a density that is compiled, and of one in Python
 _NUMBERS_A_RUN = 1 << 22  # Further draws come from fresh runs, so that memory stays flat.
 
 
@@ -71,17 +72,15 @@ def expect(
     with Progress(progress) as report, np.errstate(all="ignore"):
         goal, estimate = Goal.of(rtol, atol, max_evaluations, deadline, report), None
         if method is None and own.size <= _FEW:
-            density, seed = (
-                Pointwise.of("log_density", log_density, own, args, kwargs, is_density=True),
-                generated.integers(2**63),
-            )
+            density = Pointwise.of("log_density", log_density, own, args, kwargs, is_density=True)
+            seed = generated.integers(2**63)
 
             def integrated() -> Estimate | None:
                 with density.on(workers):
                     if own.size == 1 and isinstance(next(iter(own.domains.values())), Integers):
-                        return means.summed(Integrand(own, function, density))
+                        return ratios.summed(Integrand(own, function, density))
                     integrand = Integrand(flat_space(own), function, density, hints=own.plain().given_starts(init))
-                    return means.integrated(integrand, goal, np.random.default_rng(seed))
+                    return ratios.integrated(integrand, goal, np.random.default_rng(seed))
 
             estimate = until_matched(integrated)
             goal = goal._replace(most=goal.most and max(1, goal.most - density.evaluations))
@@ -98,34 +97,28 @@ def _over_draws(g: Callable[..., Any], new_job: Callable[[], Job], goal: Goal) -
     finished: list[tuple[float, Estimate]] = []
     stages = []
     while True:
-        call = Call(
-            job, driver.Goal(ess, remedies=result is None), goal.report, goal.deadline, may_start_over=result is None
-        )
+        is_new = result is None
+        call = Call(job, driver.Goal(ess, remedies=is_new), goal.report, goal.deadline, may_start_over=is_new)
         result, job = call.run(result), call.job
         latest, spread = result.average(g)
         estimate = _pooled([*finished, (ess, latest)])
         stages.append((estimate.evaluations, estimate.value, estimate.error))
         shortfall = float(np.max(goal.shortfalls(estimate.value, estimate.error, spread)))
-        kinds, total = dict(estimate.problems).keys(), sum(each for each, _ in finished) + _reached(result)
-        growth = max(shortfall**2, 8 * ("rare_event" in kinds and total < 100 * _FIRST_ESS))
-        room = (
-            goal.most / estimate.evaluations
-            if goal.most
-            else min(_MOST_ESS, 1e8 * total / estimate.evaluations * (1 if result.engine != "python" else 0.04)) / total
-        )
+        kinds, banked = dict(estimate.problems).keys(), sum(each for each, _ in finished)
+        total = banked + _reached(result)
+        growth = max(shortfall**2, 8 if "rare_event" in kinds and total < 100 * _FIRST_ESS else 0)
+        room = (goal.most or _BUDGETS[result.engine == "python"]) / estimate.evaluations
         if growth <= 1 or kinds - {"rare_event"} or room < 1.1 or goal.is_late:
             break
-        wanted = total * min(8, 1.1 * growth + 0.05, room / 1.05) - sum(each for each, _ in finished)
+        wanted = total * min(8, 1.1 * growth + 0.05, room / 1.05) - banked
         if ess >= most_a_run:
             finished.append((ess, latest))
             job, result, wanted = new_job(), None, math.inf
         ess = min(wanted, most_a_run)
-    missed = (
-        []
-        if kinds & {"time", "interrupted"}
-        else goal.missed("g", np.max(estimate.error), shortfall, estimate.evaluations, False)
-    )
-    return replace(estimate, problems=(*estimate.problems, *missed), history=History(*map(np.array, zip(*stages))))
+    problems = list(estimate.problems)
+    if not kinds & {"time", "interrupted"}:
+        problems += goal.missed("g", np.max(estimate.error), shortfall, estimate.evaluations, was_interrupted=False)
+    return replace(estimate, problems=tuple(problems), history=History(*map(np.array, zip(*stages))))
 
 
 def _reached(result: Result) -> float:

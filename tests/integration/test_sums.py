@@ -6,8 +6,9 @@ from ulam.core.space import Space
 from ulam.integration import mixture, slices
 from ulam.integration.integrand import Integrand
 from ulam.integration.product import Product
+from ulam.integration.samples import Rule, Sample
 from ulam.integration.sobol import Scrambles
-from ulam.integration.sums import Rule, Sample, Sums
+from ulam.integration.sums import Sums
 from ulam.targets.pointwise import Pointwise
 
 

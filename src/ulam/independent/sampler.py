@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from functools import cached_property
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,8 @@ from ulam.exact.search import usable
 from ulam.exact.survey import law_of
 from ulam.independent.given import Given
 from ulam.independent.methods import Importance, Independent, Rejection
-from ulam.independent.sources import Fitted, Source, highest_ratio
+from ulam.independent.proposer import Proposer, passes
+from ulam.independent.sources import Fitted, highest_ratio
 from ulam.integration import mixture
 from ulam.integration.mixture import Mixture
 from ulam.integration.product import Product
@@ -61,7 +62,7 @@ class Independently:
     capacity, engine_reason = 1 << 16, ""
 
     def __init__(self, density: Density, method: Independent, hints: np.ndarray) -> None:
-        self.density, self._method, self._hints = density, method, hints
+        self.density, self._method = density, method
         proposal = getattr(method, "proposal", None)
         self._given = None if proposal is None else Given(proposal, density.user.space)
         self._is_exact = not self._given and len(density.space.labels) == 1
@@ -103,8 +104,9 @@ class Independently:
             return np.where((abs(turned - rows) < 1).all(axis=1), logs, -np.inf)  # An angle counts on one turn only.
         return logs
 
-    def _source(self, stream: Stream) -> Source:
-        return self._given or Fitted(stream.mixture, self.density.space)
+    def _proposer(self, stream: Stream) -> Proposer:
+        source = self._given or Fitted(stream.mixture, self.density.space)
+        return Proposer(self.density, self._values, source, 4 * self._means.effort)
 
     def blank(self, starts: Starts, keys: np.ndarray, warmup: int | None) -> Stream:
         none = Mixture._make([Product.plain(self.density.space), *[np.empty(0)] * 5])
@@ -124,7 +126,7 @@ class Independently:
 
     def _tried(self, stream: Stream, rng: np.random.Generator) -> Stream:
         """Check the source on a pilot sample, and for rejection, find or check the bound."""
-        source, name = self._source(stream), self.density.user.name
+        source, name = self._proposer(stream).source, self.density.user.name
         for count in (self._means.effort // 16, 4 * self._means.effort):
             rows = source.draw(count, rng)
             ratios = usable(usable(self._values(rows)) - source.log_density(rows))
@@ -148,25 +150,17 @@ class Independently:
             return np.where((rows[:, 0] >= low) & (rows[:, 0] <= high), self._values(rows), -np.inf)
 
         highest, where = highest_ratio(values, source, self.density.user.space, rows, self._means)
-        if bound is not None and highest > _with_rounding(bound):
-            self._refuse_bound(highest, where)
+        if bound is not None:
+            self._proposer(stream).check_bound(bound, highest, where)
         bound = highest + _MARGIN if bound is None else float(bound)
         if log_z - bound < math.log(1 / self._means.effort):
             raise InputError(
                 f"Rejection would keep only {math.exp(log_z - bound):.1g} of its proposals: log_bound is {bound:.6g}, "
-                f"and {name} less the proposal's reaches {highest:.6g}, at "
+                f"and {name} less the proposal's log density reaches {highest:.6g}, at "
                 f"{self.density.space.describe(where)}. Choose a proposal nearer the density and with heavier tails, "
                 "or leave method out."
             )
         return stream._replace(log_bound=bound)
-
-    def _refuse_bound(self, ratio: float, where: np.ndarray) -> NoReturn:
-        assert isinstance(self._method, Rejection)
-        raise InputError(
-            f"log_bound must be at least {self.density.user.name} less the proposal's log density everywhere, but is "
-            f"{self._method.log_bound:.6g}, and that is {ratio:.6g} at {self.density.space.describe(where)}. "
-            "Raise it, or leave it out to have it found."
-        )
 
     def advance(self, stream: Stream, count: int) -> tuple[Stream, Chunk]:
         chunks, first = [], stream.transitions
@@ -198,62 +192,23 @@ class Independently:
             rows = self._law.sample(count, rng).astype(float)[:, None]
             stats = {"lp": self._values(rows), "acceptance_rate": np.ones(count), "diverging": np.zeros(count, bool)}
         elif isinstance(self._method, Rejection):
-            rows, stats = self._accepted(stream, count, rng)
+            rows, stats = self._proposer(stream).accepted(
+                stream.log_bound, self._method.log_bound is not None, count, rng
+            )
         else:
-            rows, stats = self._weighted(stream, count, rng)
+            rows, stats = self._proposer(stream).weighted(stream.position[0], count, rng)
 
         def by_chain(column: np.ndarray) -> np.ndarray:
             return column.reshape(length, -1, *column.shape[1:]).swapaxes(0, 1)
 
         return Chunk(by_chain(rows), {name: by_chain(column) for name, column in stats.items()})
 
-    def _proposed(self, stream: Stream, count: int, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
-        """Points, their log densities, those over the source's, and a point among the mass that had none, or NaNs."""
-        source = self._source(stream)
-        logs = self._values(rows := source.draw(count, rng))
-        ratios, undefined = usable(usable(logs) - source.log_density(rows)), np.full(rows.shape[1], np.nan)
-        if len(bad := rows[~(logs < np.inf)]) and ratios.max() > -np.inf:
-            mean, deviation, _ = weights.mean_error(
-                weights.normalised(ratios[ratios > -np.inf]), rows[ratios > -np.inf].T
-            )
-            distances = abs((bad - mean) / deviation).max(axis=1)
-            undefined = bad[distances.argmin()] if distances.min() < 6 else undefined
-        return rows, logs, ratios, undefined
-
-    def _weighted(self, stream: Stream, count: int, rng: np.random.Generator) -> tuple[np.ndarray, dict[str, Any]]:
-        rows, logs, ratios, undefined = self._proposed(stream, count, rng)
-        # A point of no weight may lie outside the domain. Another takes its place, still with no weight.
-        if (is_void := ratios == -np.inf).any():
-            rows[is_void] = stream.position[0] if is_void.all() else rows[is_void.argmin()]
-            logs[is_void] = self._values(rows[is_void][:1])
-        return rows, {"lp": logs, "log_weight": ratios, "_undefined": np.broadcast_to(undefined, rows.shape)}
-
-    def _accepted(self, stream: Stream, count: int, rng: np.random.Generator) -> tuple[np.ndarray, dict[str, Any]]:
-        assert isinstance(self._method, Rejection)
-        parts: list[tuple[np.ndarray, ...]] = []
-        tried, taken, first, highest, excess, undefined = 0, 0, np.empty(0), -np.inf, 0.0, np.full(1, np.nan)
-        while taken < count:
-            batch = min(4 * self._means.effort, math.ceil(1.02 * (count - taken) * (tried + 1) / (taken + 1)) + 8)
-            rows, logs, ratios, nearest = self._proposed(stream, batch, rng)
-            if self._method.log_bound is not None and ratios.max() > _with_rounding(stream.log_bound):
-                self._refuse_bound(ratios.max(), rows[ratios.argmax()])
-            chances = np.exp(ratios - stream.log_bound)
-            kept = np.flatnonzero(rng.random(batch) < chances)
-            parts.append((rows[kept], logs[kept], tried + kept))
-            first = np.append(first, chances[: count - len(first)])
-            tried, taken, undefined = tried + batch, taken + len(kept), nearest if np.isnan(undefined[0]) else undefined
-            highest, excess = max(highest, ratios.max()), excess + np.maximum(chances - 1, 0).sum()
-        rows, logs, places = (np.concatenate(column)[:count] for column in zip(*parts))
-        stats = {"lp": logs, "acceptance_rate": np.minimum(first, 1), "proposals": np.diff(places, prepend=-1)}
-        notes: dict[str, Any] = {"_undefined": undefined, "_highest": highest, "_excess": excess / count}
-        return rows, stats | {name: np.broadcast_to(note, (count, *np.shape(note))) for name, note in notes.items()}
-
     def learn(self, stream: Stream, window: Chunk) -> Stream:
         return stream._replace(plan=stream.plan.then("", 0), excess=0.0)
 
     def remedy(self, stream: Stream, needed: float) -> Stream | None:
         """A bound that was found, and then passed, is raised, and the draws under it are discarded."""
-        if stream.highest <= _with_rounding(stream.log_bound) or stream.restarts >= _REMEDIES:
+        if not passes(stream.highest, stream.log_bound) or stream.restarts >= _REMEDIES:
             return None
         plan = Plan(end=stream.transitions).then("bound", 1)
         return stream._replace(log_bound=stream.highest + 0.2, plan=plan, restarts=stream.restarts + 1)
@@ -277,24 +232,17 @@ class Independently:
 
     def findings(self, stream: Stream, kept: Kept) -> dict[str, float]:
         """The log of the constant with its error, and the figures by which the method is judged."""
-        found = {"log_z": stream.log_bound, "log_z_error": 0.0}
-        if self._is_exact:
-            found["log_z_error"] = self._law.error + 1e-10 + 1e-15 * abs(stream.log_bound)
+        count, log_z = kept.table[0].size, stream.log_bound
+        error, found = self._law.error + 1e-10 + 1e-15 * abs(log_z) if self._is_exact else 0.0, {}
         if isinstance(self._method, Rejection):
             rate = 1.0 if self._is_exact else 1 / kept.stats["proposals"].mean()
-            found |= {
-                "log_z": stream.log_bound + math.log(rate),
-                "log_bound": stream.log_bound,
-                "acceptance_rate": rate,
-            }
-            found["log_z_error"] += (
-                0.0 if self._is_exact else math.sqrt((1 - rate + 1 / kept.table[0].size) / kept.table[0].size)
-            )
+            found = {"log_bound": stream.log_bound, "acceptance_rate": rate}
+            log_z, error = log_z + math.log(rate), error or math.sqrt((1 - rate + 1 / count) / count)
         elif isinstance(self._method, Importance):
-            logs = np.zeros(kept.table[0].size) if kept.log_weights is None else kept.log_weights
-            found |= {"ess": weights.effective_size(logs), "pareto_k": weights.tail_shape(weights.normalised(logs))}
-            found |= {} if self._is_exact else dict(zip(("log_z", "log_z_error"), weights.log_mean(logs)))
-        return {name: float(value) for name, value in found.items()}
+            logs = np.zeros(count) if kept.log_weights is None else kept.log_weights
+            found = {"ess": weights.effective_size(logs), "pareto_k": weights.tail_shape(weights.normalised(logs))}
+            log_z, error = (log_z, error) if self._is_exact else weights.log_mean(logs)
+        return {name: float(value) for name, value in (found | {"log_z": log_z, "log_z_error": error}).items()}
 
     def doubts(self, stream: Stream, kept: Kept, findings: dict[str, float]) -> list[Problem]:
         """About importance weights."""
@@ -316,7 +264,3 @@ class Independently:
             "Choose a wider one, or leave it out."
         )
         return [Problem("missed_mass", message)]
-
-
-def _with_rounding(log_bound: float) -> float:
-    return log_bound + 1e-9 + 1e-14 * abs(log_bound)

@@ -10,7 +10,7 @@ import numpy as np
 from ulam.core.space import Space
 from ulam.exact.search import usable
 from ulam.independent.given import Given
-from ulam.integration import peaks
+from ulam.integration import climbing
 from ulam.integration.mixture import Mixture
 from ulam.targets.terrain import Means, Terrain
 
@@ -59,9 +59,9 @@ def highest_ratio(
             :, None
         ]
 
-    cloud = peaks.Cloud(free, heights(free)).highest()
-    if space.size <= peaks.LARGEST:
-        summits = peaks.climb(Terrain("", space, heights, means), cloud, enough=1e-3)
-        cloud = cloud.plus(peaks.Cloud(summits.centre, summits.height[:, None]))
+    cloud = climbing.Cloud(free, heights(free)).highest()
+    if space.size <= climbing.LARGEST:
+        summits = climbing.climb(Terrain("", space, heights, means), cloud, enough=1e-3)
+        cloud = cloud.plus(climbing.Cloud(summits.centre, summits.height[:, None]))
     best = cloud.heights.argmax()
     return float(cloud.heights[best, 0]), own(cloud.free[best, None])[0][0]

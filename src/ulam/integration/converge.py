@@ -10,12 +10,14 @@ from ulam.core import interrupts
 from ulam.core.errors import InputError
 from ulam.core.estimate import Estimate, History
 from ulam.core.space import Point
+from ulam.integration.faults import account_for
 from ulam.integration.goal import FEWEST_HITS, Goal, heavy_tail, rare_event
 from ulam.integration.integrand import Integrand
 from ulam.integration.mixture import Mixture
 from ulam.integration.readings import FASTEST, Stages
+from ulam.integration.samples import Rule, Sample
 from ulam.integration.sobol import DEPTH, REPLICATES, Scrambles
-from ulam.integration.sums import Rule, Sample, Sums
+from ulam.integration.sums import Sums
 
 _HOPELESS = 0.7  # a Pareto shape
 _STAGES = 8  # A first sample is read in this many parts.
@@ -65,7 +67,7 @@ class Run:
     def _account_for(self, bad: Point) -> None:
         self._has_overflowed = True
         if "nan" not in self._integrand.problems:
-            self._integrand.account_for(bad, self.sample.heaviest(self._integrand.space))
+            account_for(self._integrand, bad, self.sample.heaviest(self._integrand.space))
 
     def _converge(self, sums: Sums) -> None:
         goal, means = self._goal, self._integrand.means
@@ -95,12 +97,8 @@ class Run:
         return self._goal.shortfalls(*self.readings.last)
 
     def _estimate(self, was_interrupted: bool) -> Estimate:
-        integrand, hits, shortfalls, shapes = (
-            self._integrand,
-            self._stages.hits,
-            self._shortfalls(),
-            self.readings.shapes[-1],
-        )
+        integrand, hits = self._integrand, self._stages.hits
+        shortfalls, shapes = self._shortfalls(), self.readings.shapes[-1]
         if not np.isfinite(self.readings.value[-1]).all() and not integrand.density:
             raise InputError(f"The sums of {integrand.name} overflow. Scale it down, if its integral exists.")
         evaluations, problems = integrand.evaluations, list(integrand.problems.values())

@@ -11,7 +11,7 @@ from ulam.core.errors import InputError
 from ulam.core.space import Space
 from ulam.engine.random import box_muller
 from ulam.integration import peaks
-from ulam.integration.peaks import Summits
+from ulam.integration.climbing import LARGEST, Summits, inverse
 from ulam.integration.product import Placed, Product
 from ulam.integration.sobol import REPLICATES, Scrambles
 from ulam.stats.weights import effective_size, normalised
@@ -44,7 +44,7 @@ class Mixture(NamedTuple):
         # Shares that are whole numbers of Sobol's cells cut none of them.
         cells = 256 if len(parts) <= 4 else 4096
         counts = 1 + np.diff(np.round(np.cumsum(shares) / shares.sum() * (cells - len(shares))), prepend=0)
-        return Mixture(base, centres, factors, peaks.inverse(factors), np.linalg.slogdet(factors)[1], counts / cells)
+        return Mixture(base, centres, factors, inverse(factors), np.linalg.slogdet(factors)[1], counts / cells)
 
     @property
     def size(self) -> int:
@@ -150,9 +150,9 @@ def fit(terrain: Terrain, summits: Summits, rng: np.random.Generator) -> Mixture
 
 def proposal(terrain: Terrain, rng: np.random.Generator) -> Mixture:
     """For importance sampling and rejection, which have no other way to go on."""
-    if (size := terrain.space.size) > peaks.LARGEST:
+    if (size := terrain.space.size) > LARGEST:
         raise InputError(
-            f"A proposal can be fitted in up to {peaks.LARGEST} dimensions, but this has {size:,}. Leave method out."
+            f"A proposal can be fitted in up to {LARGEST} dimensions, but this has {size:,}. Leave method out."
         )
     if not (summits := peaks.search(terrain, rng)):
         raise InputError(

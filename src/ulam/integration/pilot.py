@@ -11,15 +11,16 @@ from ulam.core.errors import Problem
 from ulam.core.estimate import Estimate
 from ulam.exact.search import usable
 from ulam.exact.survey import NothingFound
-from ulam.integration import mixture, peaks, slices, table
+from ulam.integration import climbing, mixture, peaks, slices, table
+from ulam.integration.climbing import Cloud
 from ulam.integration.converge import Run
+from ulam.integration.faults import look_beyond
 from ulam.integration.goal import Goal
 from ulam.integration.integrand import Integrand, OutOfBudget
-from ulam.integration.peaks import Cloud
 from ulam.integration.product import Product
 from ulam.integration.readings import FASTEST, HEAVY
+from ulam.integration.samples import Chart, Rule
 from ulam.integration.sobol import REPLICATES
-from ulam.integration.sums import Chart, Rule
 
 _SURPRISE = math.log(5)  # A known point that outweighs all those drawn by this much shows that a chart hides something.
 _SEARCH = 0.7  # the share of `max_evaluations` that may go on choosing
@@ -45,10 +46,11 @@ class Pilot:
                 self._try_charts()
         except OutOfBudget:
             if not (self._space.box is not None and _vouches(self._trials[0])):
-                message = "max_evaluations left too few to search for peaks, so some may have been missed. Raise it."
+                limit = "max_seconds" if self._goal.is_late else "max_evaluations"
+                message = f"{limit} left no room to search for peaks, so some may have been missed. Raise it."
                 self._integrand.problems["unsearched"] = Problem("unsearched", message)
         finally:
-            self._integrand.allowance = math.inf
+            self._integrand.allowance = math.inf, math.inf
         return self._best()
 
     def estimate(self, known: Chart | None = None) -> Estimate:
@@ -58,7 +60,7 @@ class Pilot:
 
     def _try(self, rule: Rule) -> Run:
         self._trials.append(trial := Run(self._integrand, rule, self._goal, self._rng, self._count))
-        self._integrand.allowance = self._integrand.limit * _SEARCH
+        self._integrand.allowance = self._integrand.limit * _SEARCH, self._goal.deadline
         return trial
 
     def _try_charts(self) -> None:
@@ -74,7 +76,7 @@ class Pilot:
         if len(space.labels) == 1:
             return self._try_table(plain, is_forced=not is_plain)
         self._known = Cloud.of(space, plain.sample.point, seen).plus(Cloud.of(space, marks, levels))
-        can_search = space.size <= peaks.LARGEST
+        can_search = space.size <= climbing.LARGEST
         if is_even or not can_search:
             self._try(Rule(slices.fit(integrand, Product.plain(space), slices.centre(integrand, plain.sample))))
             if not self._hides(best := self._best()) and (best.rule.may_jump or self._work(best) <= 32 * self._cheap):
@@ -98,7 +100,7 @@ class Pilot:
             return
         tops = Cloud(summits.centre, terrain.heights(summits.centre))
         self._known = self._known.plus(tops)
-        integrand.look_beyond(tops, abs(summits.frame).max(axis=2), max(self._goal.rtol / 10, 1e-7))
+        look_beyond(integrand, tops, abs(summits.frame).max(axis=2), max(self._goal.rtol / 10, 1e-7))
         if not has_spline and summits.is_single:
             trial = self._try(Rule(slices.fit(integrand, mixture.around(summits, self._space), summits.centre[0])))
             is_good = trial.sample.worth.min() > len(trial.sample.u) / 4 and not self._hides(trial)

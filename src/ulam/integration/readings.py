@@ -9,8 +9,8 @@ import numpy as np
 
 from ulam.integration.goal import Goal
 from ulam.integration.integrand import Integrand
+from ulam.integration.samples import Rule, Tally
 from ulam.integration.sobol import REPLICATES
-from ulam.integration.sums import Rule, Tally
 
 FASTEST = 1.5  # No error falls faster than this power of the number of points, but by luck.
 _STOPPING = 1.08  # A run stops when its scatter is small, which is in part by luck.

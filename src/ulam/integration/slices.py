@@ -6,7 +6,7 @@ import numpy as np
 
 from ulam.integration.integrand import Integrand
 from ulam.integration.product import Product
-from ulam.integration.sums import Sample
+from ulam.integration.samples import Sample
 from ulam.targets.pointwise import row
 
 _POINTS = 128  # along each axis

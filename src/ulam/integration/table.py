@@ -12,6 +12,7 @@ import numpy as np
 from ulam.core.space import Point, Space
 from ulam.exact.inverse import Table
 from ulam.exact.survey import line_of, survey
+from ulam.integration.faults import blame
 from ulam.integration.integrand import Integrand
 from ulam.targets.terrain import Terrain
 
@@ -70,7 +71,7 @@ def fit(integrand: Integrand, log_sizes: np.ndarray, tolerance: float) -> tuple[
             break
     integrand.problems |= {problem.kind: problem for problem in law.problems(tolerance / 10)}
     if law.undefined_at is not None:
-        integrand.blame(space.point(np.array([law.undefined_at])))
+        blame(integrand, space.point(np.array([law.undefined_at])))
     chart, (values, log) = (
         Tabled(law.table._replace(limits=np.array(law.trusted)), np.exp(log_factors), np.float64(law.log_z)),
         integrand(middles),

@@ -10,6 +10,7 @@ from ulam.core import interrupts
 from ulam.core.errors import InputError, Problem
 from ulam.core.estimate import Estimate, History
 from ulam.core.space import Point, describe
+from ulam.integration.faults import blame
 from ulam.integration.goal import FEWEST_HITS, Goal, heavy_tail, rare_event
 from ulam.integration.integrand import Integrand
 from ulam.stats import weights
@@ -26,7 +27,7 @@ def _values(integrand: Integrand, point: Point, is_first: bool) -> np.ndarray:
     if is_first:
         integrand.check(point, values, None, values)
     if not (is_finite := np.isfinite(values).all(axis=1)).all():
-        integrand.blame(row(point, is_finite.argmin()))
+        blame(integrand, row(point, is_finite.argmin()))
     return values
 
 

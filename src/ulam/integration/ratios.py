@@ -11,6 +11,7 @@ from ulam.core.estimate import Estimate, History
 from ulam.exact.ends import NotIntegrable
 from ulam.exact.survey import law_of, undefined
 from ulam.integration.converge import Run
+from ulam.integration.faults import blame
 from ulam.integration.goal import Goal
 from ulam.integration.integrand import Integrand
 from ulam.integration.pilot import Pilot
@@ -24,18 +25,15 @@ def integrated(integrand: Integrand, goal: Goal, rng: np.random.Generator) -> Es
     """None if no chart fits the density."""
     alone = replace(integrand, function=None)
     first = Pilot(alone, goal._replace(rtol=max(goal.rtol, 1e-3), atol=None), rng).choose()
-    is_bounded = alone.space.box is not None and first.sample.worth[0] > 100  # Even points then leave nothing out.
-    if alone.space.size > 1 and (
-        alone.problems.keys() - {"nan"}
-        or not (is_bounded or first.sample.worth[0] > _GOOD_FIT * len(first.sample.weights))
-    ):
-        return None
-    if not first.sample.worth[0]:
+    worth, space = first.sample.worth[0], alone.space
+    # On a box the chart's even share leaves nothing out, so a poorer fit will do.
+    fits = worth > (_GOOD_FIT * len(first.sample.u) if space.box is None else 100) and alone.problems.keys() <= {"nan"}
+    if not (fits if space.size > 1 else worth):
         return None
     integrand.evaluations = alone.evaluations
     _centre(integrand, first, rng)
     try:
-        return Pilot(integrand, goal, rng).estimate(first.rule.chart if alone.space.size > 1 else None)
+        return Pilot(integrand, goal, rng).estimate(first.rule.chart if space.size > 1 else None)
     except NotIntegrable as cause:
         raise InputError(
             f"The mean of g does not exist: for |g| times the density, {cause.why}. Use a quantile, or a bounded "
@@ -66,7 +64,7 @@ def summed(integrand: Integrand) -> Estimate:
     terms = np.where(log[:, None] > -np.inf, values * np.exp(log - law.log_z)[:, None], 0)
     integrand.check(point, values, log, terms)
     if not (is_finite := np.isfinite(terms).all(axis=1)).all():
-        integrand.blame(row(point, is_finite.argmin()))
+        blame(integrand, row(point, is_finite.argmin()))
     history = History(np.array([len(log)]), terms[:, 1:].sum(axis=0)[None], 1e-14 * abs(terms[:, 1:]).sum(axis=0)[None])
     return Estimate.ending(
         history, integrand.function.shape, len(log), undefined(law, density.user.name, variable, own)
