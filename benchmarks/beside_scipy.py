@@ -1,5 +1,6 @@
 """`Distribution` beside SciPy's NumericalInversePolynomial: set-up, draws and u-error."""
 
+import math
 import subprocess
 import sys
 import time
@@ -12,7 +13,7 @@ from scipy.stats.sampling import NumericalInversePolynomial
 import ulam
 
 COUNT = 10**7
-TIMED = {"normal": 0, "Cauchy": 0, "gamma, 10,000": 1e4, "Laplace": np.pi, "semicircle": 0, "log-normal": 1e-3}
+TIMED = {"normal": 0, "Cauchy": 0, "gamma, 10,000": 1e4, "Laplace": np.pi, "semicircle": 0}
 COLD = {
     "ulam": "import ulam; ulam.Distribution(lambda x: -x * x / 2).icdf(0.3)",
     "SciPy": "import math, types; from scipy.stats.sampling import NumericalInversePolynomial as N; "
@@ -38,10 +39,8 @@ def own(name):
 def theirs(name):
     """SciPy is told where the mass is, and is given the density scaled so that it does not overflow."""
     (log_density, domain, _), centre = LAWS[name], TIMED[name]
-    top = log_density(centre)
-    density = SimpleNamespace(pdf=lambda x: np.exp(log_density(x) - top) if domain.holds(np.float64(x)) else 0.0)
-    if domain.limits == (-np.inf, np.inf):
-        density = SimpleNamespace(pdf=lambda x: np.exp(log_density(x) - top))
+    top, (low, high) = log_density(centre), domain.limits
+    density = SimpleNamespace(pdf=lambda x: math.exp(log_density(x) - top) if low < x < high else 0.0)
     with np.errstate(all="ignore"):
         return NumericalInversePolynomial(
             density, center=centre, domain=domain.limits, random_state=np.random.default_rng(0)

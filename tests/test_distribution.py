@@ -1,5 +1,6 @@
 import math
 import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -213,3 +214,13 @@ def test_a_copy_is_the_same_law():
     law = ulam.Distribution(normal)
     copy = pickle.loads(pickle.dumps(law))
     assert (copy.pdf(0.3), copy.icdf(0.3)) == pytest.approx((law.pdf(0.3), law.icdf(0.3)), rel=1e-14)
+
+
+@pytest.mark.parametrize("name", LAWS)
+def test_the_cubics_that_large_samples_use_are_right_to_ten_places(name):
+    log_density, domain, exact = LAWS[name]
+    cubics = ulam.Distribution(log_density, domain)._law.table.cubics().reshape(-1, 4)
+    steps, s = np.divmod(U * len(cubics), 1)
+    x = np.polynomial.polynomial.polyval(s, cubics[steps.astype(int)].T, tensor=False)
+    assert np.isfinite(x).mean() > 0.4  # Where floats are coarse, as at a distant needle, no cubic is as good.
+    assert u_error(SimpleNamespace(icdf=lambda _: x[np.isfinite(x)]), exact, U[np.isfinite(x)]) < 1e-10

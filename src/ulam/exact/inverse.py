@@ -5,7 +5,7 @@ The method is that of Derflinger, Hörmann and Leydold (2010), fitted to panels,
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, reduce
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -18,11 +18,10 @@ from ulam.exact.panels import Panels, at
 
 _U_ERROR = 3e-11  # at the points tested, which leaves room for those between them and for the panels' own error
 _NODES = (1 - np.cos(np.linspace(0, np.pi, 6))) / 2
-_GUIDE_BITS = 13
-_GUIDES = 1 << _GUIDE_BITS
+_GUIDE_BITS, _CUBIC_BITS = 13, 13
+_GUIDES, _CUBICS = 1 << _GUIDE_BITS, 1 << _CUBIC_BITS
 _MOST_PIECES = 1 << 17
 _STREAK = 256  # draws that a lane makes in a row
-_WORTH_COMPILING = 1 << 16
 
 
 class Table(NamedTuple):
@@ -41,16 +40,28 @@ class Table(NamedTuple):
             step, _ = random.cell(u, _GUIDE_BITS)
             place = lax.while_loop(lambda k: _pick(self.pieces, k + 8) <= u, lambda k: k + 8, _pick(self.guide, step))
             start, scale, *terms = lax.dynamic_slice(self.pieces, (place,), (8,), allow_negative_indices=False)
-        s, x = (u - start) * scale, terms[-1]
-        for term in terms[-2::-1]:
-            x = x * s + term
-        return xp.clip(x, self.limits[0], self.limits[1])
+        return xp.clip(_polynomial(terms, (u - start) * scale), self.limits[0], self.limits[1])
 
-    def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        if count < _WORTH_COMPILING:
-            return self.quantiles(rng.random(count))
+    def cubics(self) -> np.ndarray:
+        """For each of many equal steps of u, a cubic that is as good, or else NaN. Those need no search."""
+        tests = (1 - np.cos(np.linspace(0, np.pi, 7))) / 2
+        x = self.quantiles(np.minimum((np.arange(_CUBICS)[:, None] + tests) / _CUBICS, 1).ravel()).reshape(_CUBICS, -1)
+        with np.errstate(all="ignore"):
+            rises = x - x[:, :1]
+            terms = rises[:, ::2] @ np.linalg.inv(np.vander(tests[::2], increasing=True)).T
+            misfits = abs(terms @ np.vander(tests, 4, increasing=True).T - rises).max(axis=1)
+        terms[:, 0] = x[:, 0]
+        fits = (misfits < _U_ERROR * _CUBICS * rises[:, -1]) & (x[:, 0] > self.limits[0]) & (x[:, -1] < self.limits[1])
+        return np.where(fits[:, None], terms, np.nan).ravel()
+
+    def sample(self, cubics: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+        """On lanes, each of which has a stream of its own."""
         seeds = rng.integers(2**64, size=(8 * -(-count // (8 * _STREAK)), 4), dtype=np.uint64)
-        return _sampler(len(self.pieces), requested_engine()).jumbled(self, seeds)[:count]
+        return _sampler(len(self.pieces), requested_engine()).jumbled((self, cubics), seeds)[:count]
+
+
+def _polynomial(terms: Any, s: Any) -> Any:
+    return reduce(lambda total, term: total * s + term, terms[::-1])
 
 
 def _pick(array: Any, index: Any) -> Any:
@@ -59,15 +70,19 @@ def _pick(array: Any, index: Any) -> Any:
 
 @cache
 def _sampler(length: int, engine: str) -> Batched:
-    def streak(table: Table, seed: Any) -> Any:
+    def streak(shared: tuple[Table, Any], seed: Any) -> Any:
+        table, cubics = shared
+
         def draw(state: Any, _: None) -> tuple[Any, Any]:
             state, u = random.next_uniform(state)
-            return state, table.quantiles(u)
+            step, s = random.cell(u, _CUBIC_BITS)
+            x = _polynomial([_pick(cubics[k:], 4 * step) for k in range(4)], s)
+            return state, lax.cond(jnp.isnan(x), table.quantiles, lambda _: x, u)
 
         return lax.scan(draw, jnp.unstack(seed), length=_STREAK)[1]
 
     example = Table(np.zeros(length), np.zeros(_GUIDES, np.int32), np.zeros(2))
-    return Batched(streak, example, np.zeros((1, 4), np.uint64), engine=engine)
+    return Batched(streak, (example, np.zeros(4 * _CUBICS)), np.zeros((1, 4), np.uint64), engine=engine)
 
 
 def fit(panels: Panels, log_z: float, limits: tuple[float, float]) -> Table:

@@ -14,6 +14,7 @@ from ulam.exact.search import Line
 from ulam.stats.weights import log_sum
 
 _TAIL = 1e-3  # Within this of 0 or 1, quantiles are solved for, as the table's error is absolute.
+_WORTH_COMPILING = 1 << 16  # draws
 
 
 class _Ascent:
@@ -85,6 +86,10 @@ class Law:
         with np.errstate(all="ignore"):
             return inverse.fit(self.panels, self.log_z, self._limits)
 
+    @cached_property
+    def _cubics(self) -> np.ndarray:
+        return self.table.cubics()
+
     def below(self, x: np.ndarray) -> np.ndarray:
         return np.where(x > self.panels.high[-1], 1.0, self._up.mass(x))
 
@@ -103,7 +108,9 @@ class Law:
         return self._up.quantile(p, steps=8)
 
     def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        return self.table.sample(count, rng)
+        if count < _WORTH_COMPILING:
+            return self.table.quantiles(rng.random(count))
+        return self.table.sample(self._cubics, count, rng)
 
     def moment(self, order: int, centre: float) -> float:
         """Infinite or NaN if it does not exist."""
