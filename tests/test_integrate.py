@@ -12,6 +12,7 @@ import ulam
 
 UNIT, SQUARE = ulam.interval(0, 1), ulam.interval(0, 1, 2)
 PLACES = np.random.default_rng(0).uniform(-10, 10, (150, 3))
+STEP = cases(1)[17]  # Its cliffs are what a spline is apt to starve.
 ROOT = math.sqrt(2 * math.pi)
 
 
@@ -110,6 +111,7 @@ def test_elements_with_peaks_of_their_own(space, assert_right):
         (lambda x: 1 / (1 - x[0] * x[1]), SQUARE, np.pi**2 / 6),
         (lambda x: (x @ x) ** -0.5, ulam.interval(-1, 1, 2), 8 * np.arcsinh(1)),
         (lambda x: abs(x) ** -0.5, ulam.interval(-1, 1), 4),
+        (STEP.f, ulam.interval(0, 1, 12), STEP.truth),
         (lambda x: np.exp(x.sum()), ulam.interval(0, 1, 5), (math.e - 1) ** 5),
     ],
 )

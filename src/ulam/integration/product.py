@@ -56,8 +56,13 @@ class Product(NamedTuple):
     def following(self, edges: np.ndarray, profiles: np.ndarray) -> Product:
         """With splines that put points in proportion to `profiles`, which are constant between each axis's `edges`."""
         widths = np.diff(edges)
-        masses = profiles * widths
-        masses = masses / np.maximum(masses.sum(axis=1, keepdims=True), 1e-300) + _FLOOR / max(4, len(masses)) * widths
+        masses = profiles * widths / np.maximum((profiles * widths).sum(axis=1, keepdims=True), 1e-300)
+        # A spline rounds off a cliff, and would starve its top. So the foot gets two pieces, in which to turn.
+        beside, heavier = (
+            np.maximum(a[:, :-2], a[:, 2:]) for a in np.pad([profiles, masses], [(0, 0), (0, 0), (1, 1)])
+        )
+        is_foot = (beside > 8 * profiles) & (heavier > 0.01 / masses.shape[1])
+        masses = masses + is_foot * 2 / _PIECES + _FLOOR / max(4, len(masses)) * widths
         totals = np.concatenate([np.zeros((len(masses), 1)), np.cumsum(masses, axis=1)], axis=1)
         marks = (np.arange(_PIECES) + 0.5) / _PIECES
         inner = np.array([np.interp(marks * total[-1], total, cuts) for total, cuts in zip(totals, edges)])
