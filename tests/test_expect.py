@@ -45,6 +45,16 @@ def test_known_means(name, mark, assert_right):
     assert_right(estimate, truth, 0.01 * abs(estimate.value))
 
 
+def test_the_arms_of_a_curved_ridge_are_not_left_out():
+    def banana(x):
+        return -(x[0] ** 2) / 2 - 2 * (x[1] - x[0] ** 2) ** 2
+
+    estimates = [ulam.expect(lambda x: x[1], banana, ulam.real(2), rng=seed) for seed in range(30)]
+    scores = np.array([(estimate.value - 1) / estimate.error for estimate in estimates])
+    assert abs(scores).max() < 4.5
+    assert abs(scores.mean()) < 0.8
+
+
 def test_a_large_offset_costs_no_precision(assert_right):
     assert_right(ulam.expect(lambda x: x, lambda x: normal(x - 1e9), ulam.real(), rtol=0, atol=1e-3, rng=1), 1e9, 1e-3)
 

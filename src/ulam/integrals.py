@@ -19,7 +19,7 @@ from ulam.exact.search import usable
 from ulam.independent.given import Given
 from ulam.independent.methods import HitOrMiss, Importance, MeanValue
 from ulam.independent.sources import Fitted
-from ulam.integration import mixture, sobol, textbook
+from ulam.integration import fitting, sobol, textbook
 from ulam.integration.goal import Goal, heavy_tail
 from ulam.integration.integrand import Integrand
 from ulam.integration.pilot import Pilot
@@ -136,7 +136,7 @@ def _cross_checked(estimate: Estimate, integrand: Integrand, goal: Goal, rng: np
 def _proposal(integrand: Integrand, law: Any, rng: np.random.Generator) -> Callable[[int], tuple[Point, np.ndarray]]:
     space = integrand.space
     if law is None:
-        fitted = Fitted(mixture.proposal(integrand.terrain, rng), space)
+        fitted = Fitted(fitting.proposal(integrand.terrain, rng), space)
 
         def draw_fitted(count: int) -> tuple[Point, np.ndarray]:
             point, log_jacobian = space.constrain(free := fitted.draw(count, rng))

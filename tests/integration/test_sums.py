@@ -3,7 +3,7 @@ import pytest
 
 import ulam
 from ulam.core.space import Space
-from ulam.integration import mixture, slices
+from ulam.integration import fitting, slices
 from ulam.integration.integrand import Integrand
 from ulam.integration.product import Product
 from ulam.integration.samples import Rule, Sample
@@ -24,7 +24,7 @@ def test_the_native_loop_adds_up_what_numpy_does(domain, kind):
         if kind == "spline":
             chart = slices.fit(integrand, chart, np.zeros(3))
         elif kind == "mixture":
-            chart = mixture.proposal(integrand.terrain, rng)
+            chart = fitting.proposal(integrand.terrain, rng)
         scrambles = Scrambles(chart.size, rng)
         expected = Sample.at(integrand, chart, scrambles.points(1024, 512)).tally(128)
     found = Sums(integrand, Rule(chart, shift=0.0), scrambles, lambda bad: None).segments(1024, 128, 4)

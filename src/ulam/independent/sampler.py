@@ -19,7 +19,7 @@ from ulam.independent.given import Given
 from ulam.independent.methods import Importance, Independent, Rejection
 from ulam.independent.proposer import Proposer, passes
 from ulam.independent.sources import Fitted, highest_ratio
-from ulam.integration import mixture
+from ulam.integration import fitting
 from ulam.integration.mixture import Mixture
 from ulam.integration.product import Product
 from ulam.mcmc import verdict
@@ -121,7 +121,7 @@ class Independently:
                 position = law.sample(len(stream.keys), rng).astype(float)[:, None]
                 return stream._replace(position=position, undefined_at=undefined_at, log_bound=law.log_z)
             if not self._given:
-                stream = stream._replace(mixture=mixture.proposal(self._terrain, rng))
+                stream = stream._replace(mixture=fitting.proposal(self._terrain, rng))
             return self._tried(stream, rng)
 
     def _tried(self, stream: Stream, rng: np.random.Generator) -> Stream:

@@ -13,7 +13,7 @@ from ulam.targets.terrain import Terrain
 
 LARGEST = 100  # dimensions
 KEPT = 256  # points of a cloud
-_MOST_LAYERS, _MOST_STEPS = 8, 60
+_MOST_LAYERS = 8
 _WALL = 8.0  # A point of zero density counts as lying this far below.
 _STRIDES = np.array([1 / 256, 1 / 32, 1 / 8, 1 / 3, 0.6, 1, 1.5, 3, 8, 32])
 
@@ -54,11 +54,6 @@ class Summits(NamedTuple):
     share: np.ndarray  # of its layer's mass, roughly
 
     @property
-    def most(self) -> int:
-        """The most that any layer has, of those that matter."""
-        return int(np.bincount(self.layer[self.share > 1e-6], minlength=1).max())
-
-    @property
     def is_single(self) -> bool:
         return bool(self.share[1:].sum() < 1e-6)
 
@@ -81,13 +76,20 @@ def climbers(terrain: Terrain) -> int:
     return max(2, min(32, terrain.means.effort // max(512, 8 * terrain.space.size**2)))
 
 
-def climb(terrain: Terrain, cloud: Cloud, enough: float = 0.05, earlier: Summits | None = None) -> Summits:
-    """From points that have no better one near them, by Newton's steps until they gain less than `enough`.
+def climb(
+    terrain: Terrain,
+    cloud: Cloud,
+    enough: float = 0.05,
+    earlier: Summits | None = None,
+    most: int = 32,
+    steps: int = 60,
+) -> Summits:
+    """From at `most` so many points with no better one near them, by Newton's steps until they gain less than `enough`.
 
     The summits come by their share, largest first.
     """
     space = terrain.space
-    rows, layer = _starts(cloud, climbers(terrain))
+    rows, layer = _starts(cloud, min(most, climbers(terrain)))
     centre, height = cloud.free[rows], cloud.heights[rows, layer]
     sizes = np.where(space.is_bounded | (centre == 0), 1, np.maximum(abs(centre), np.median(abs(cloud.free), axis=0)))
     frame = 0.3 * sizes[:, :, None] * np.eye(space.size)
@@ -95,7 +97,7 @@ def climb(terrain: Terrain, cloud: Cloud, enough: float = 0.05, earlier: Summits
     if earlier:
         centre, frame, height, layer = map(np.concatenate, zip((centre, frame, height, layer), earlier))
         is_moving = np.arange(len(layer)) < len(rows)
-    for _ in range(_MOST_STEPS):
+    for _ in range(steps):
         k = np.flatnonzero(is_moving)
         centre[k], frame[k], height[k], is_moving[k] = _step(terrain, centre[k], frame[k], height[k], layer[k], enough)
         is_new = _distinct(centre, frame, height, layer)

@@ -10,7 +10,7 @@ from ulam.integration.climbing import KEPT, LARGEST, Cloud, Summits, climb, clim
 from ulam.integration.product import Product
 from ulam.targets.terrain import Means, Terrain
 
-_MOST_SUMMITS = 100
+_MOST_SUMMITS, _MOST_ALIKE = 100, 12
 
 
 def landmark_points(space: Space, means: Means, rng: np.random.Generator) -> Point:
@@ -66,10 +66,31 @@ def search(terrain: Terrain, rng: np.random.Generator, known: Cloud | None = Non
             break
     else:
         return None
-    summits, in_vain = climb(terrain, cloud), 0
-    while 1 < summits.most < _MOST_SUMMITS and in_vain < 3 * summits.most:
+    (summits, count), in_vain = _thinned(terrain, climb(terrain, cloud)), 0
+    while 1 < count < _MOST_SUMMITS and in_vain < 3 * count:
         more = _scattered(terrain, rng, effort // 8, decades=1).plus(_crossed(terrain, rng, summits.centre))
-        cloud, before = summits.leave_open(more if in_vain else more.plus(known)).highest(), summits.most
-        summits = climb(terrain, cloud, earlier=summits) if len(cloud.free) else summits
-        in_vain = 0 if summits.most > before else in_vain + climbers(terrain)
+        cloud, before = summits.leave_open(more if in_vain else more.plus(known)).highest(), count
+        if len(cloud.free):
+            summits, count = _thinned(terrain, climb(terrain, cloud, earlier=summits))
+        in_vain = 0 if count > before else in_vain + climbers(terrain)
     return summits
+
+
+def _thinned(terrain: Terrain, summits: Summits) -> tuple[Summits, int]:
+    """Only a few summits of each ridge or plateau; and how many peaks with valleys between them a layer has at most."""
+    centre, layer, count = summits.centre, summits.layer, len(summits.layer)
+    groups = np.arange(count)
+    if count > 1:
+        distances = ((np.arcsinh(centre) - np.arcsinh(centre)[:, None]) ** 2).sum(axis=2)
+        i = np.repeat(groups, min(4, count - 1))
+        j = np.argsort(distances + 1e300 * (layer != layer[:, None]), axis=1)[:, 1:5].ravel()
+        way = centre[i] + np.array([0.27, 0.5, 0.77])[:, None, None] * (centre[j] - centre[i])
+        lowest = terrain.heights(np.concatenate(way)).reshape(3, len(i), -1).min(axis=0)[np.arange(len(i)), layer[i]]
+        is_joined = (layer[i] == layer[j]) & (lowest > np.minimum(summits.height[i], summits.height[j]) - 3)
+        for first, second in zip(i[is_joined], j[is_joined]):
+            groups[groups == max(groups[first], groups[second])] = min(groups[first], groups[second])
+    is_kept = np.tril(groups == groups[:, None]).sum(axis=1) <= _MOST_ALIKE
+    totals = np.bincount(groups, summits.share, count)
+    shares = summits.share * (totals / np.maximum(np.bincount(groups, summits.share * is_kept, count), 1e-300))[groups]
+    thinned = Summits(*(each[is_kept] for each in summits._replace(share=shares)))
+    return thinned, int(np.bincount(layer[totals > 1e-6], minlength=1).max())

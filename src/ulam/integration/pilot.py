@@ -11,7 +11,7 @@ from ulam.core.errors import Problem
 from ulam.core.estimate import Estimate
 from ulam.exact.search import usable
 from ulam.exact.survey import NothingFound
-from ulam.integration import climbing, mixture, peaks, slices, table
+from ulam.integration import climbing, fitting, mixture, peaks, slices, table
 from ulam.integration.climbing import Cloud
 from ulam.integration.converge import Run
 from ulam.integration.faults import look_beyond
@@ -102,15 +102,15 @@ class Pilot:
         self._known = self._known.plus(tops)
         look_beyond(integrand, tops, abs(summits.frame).max(axis=2), max(self._goal.rtol / 10, 1e-7))
         if not has_spline and summits.is_single:
-            trial = self._try(Rule(slices.fit(integrand, mixture.around(summits, self._space), summits.centre[0])))
+            trial = self._try(Rule(slices.fit(integrand, fitting.around(summits, self._space), summits.centre[0])))
             is_good = trial.sample.worth.min() > len(trial.sample.u) / 4 and not self._hides(trial)
             if is_good and self._work(trial) < 4 * self._cheap:
                 return
-        self._try(Rule(mixture.fit(terrain, summits, self._rng)))
+        self._try(Rule(fitting.fit(terrain, summits, self._rng)))
         matter = Cloud(*(each[summits.share > max(self._goal.rtol / 100, 1e-7)] for each in tops))
-        if len(matter.free) > mixture.MOST_PARTS and self._hides(self._best(), matter):
+        if len(matter.free) > fitting.MOST_PARTS and self._hides(self._best(), matter):
             message = (
-                f"{integrand.name} has more than {mixture.MOST_PARTS} peaks, and some of them are left out. "
+                f"{integrand.name} has more than {fitting.MOST_PARTS} peaks, and some of them are left out. "
                 "Split it, or the space, into parts."
             )
             integrand.problems["missed_mass"] = Problem("missed_mass", message)
