@@ -13,7 +13,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=200)
     parser.add_argument("--rtol", type=float, default=1e-3)
-    parser.add_argument("--problems", type=int, default=0, help="the seed of the integrands' coefficients")
+    parser.add_argument("--problems", type=int, default=1, help="the seed of the integrands' coefficients")
     options = parser.parse_args()
     warnings.simplefilter("ignore", ulam.ReliabilityWarning)
     covered, flagged = [], {True: [], False: []}
