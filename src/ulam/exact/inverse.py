@@ -50,6 +50,7 @@ class Table(NamedTuple):
             rises = x - x[:, :1]
             terms = rises[:, ::2] @ np.linalg.inv(np.vander(tests[::2], increasing=True)).T
             misfits = abs(terms @ np.vander(tests, 4, increasing=True).T - rises).max(axis=1)
+        misfits = np.maximum(misfits, np.spacing(abs(x[:, 0])))  # Coarse floats can fit by chance.
         terms[:, 0] = x[:, 0]
         fits = (misfits < _U_ERROR * _CUBICS * rises[:, -1]) & (x[:, 0] > self.limits[0]) & (x[:, -1] < self.limits[1])
         return np.where(fits[:, None], terms, np.nan).ravel()
