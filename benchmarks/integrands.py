@@ -17,7 +17,7 @@ class Case(NamedTuple):
     is_smooth: bool
 
 
-# The sums of the coefficients, for 10 dimensions, in Genz (1987), as used by Novak and Ritter (1996).
+# The sum of each of Genz's families' coefficients, which sets how hard it is.
 DIFFICULTY = {
     "oscillatory": 9.0,
     "product peak": 7.25,
