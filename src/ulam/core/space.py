@@ -158,6 +158,11 @@ def label(name: str, index: tuple[Any, ...]) -> str:
     return f"{name}[{', '.join(map(str, index))}]" if index else name
 
 
+def as_rows(points: Point) -> np.ndarray:
+    """The inverse of `Space.point`, for points whose arrays have a leading axis."""
+    return np.hstack([values.reshape(len(values), -1) for values in points.values()])
+
+
 def describe(point: Point) -> str:
     """A point as short text, for messages."""
 

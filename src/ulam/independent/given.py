@@ -93,7 +93,8 @@ class Given:
             )
         # A weight that grows as the proposal's density to the power −k has a tail of shape k.
         far = (theirs - own)[-3:]
-        falls, shapes = -np.diff(own[-3:], axis=0), np.diff(far, axis=0) / -np.diff(own[-3:], axis=0)
+        falls = -np.diff(own[-3:], axis=0)
+        shapes = np.diff(far, axis=0) / falls
         shapes = np.fmin(shapes[0], np.where(np.isfinite(shapes[1]), shapes[1], np.inf))
         shape = float(np.max(shapes, where=(falls[0] > 1) & np.isfinite(shapes) & (far[1] > ratios.max()), initial=0))
         return shape if shape > _HEAVIEST else 0.0

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ulam.core.errors import InputError, Problem
+from ulam.core.space import as_rows
 from ulam.exact.law import FiniteLaw, Law
 from ulam.exact.search import usable
 from ulam.exact.survey import law_of
@@ -100,7 +101,7 @@ class Independently:
     def _values(self, rows: np.ndarray) -> np.ndarray:
         logs = self.density.values(rows)
         if self._given and any(domain.is_angle for domain in self.density.space.domains.values()):
-            turned = np.hstack([x.reshape(len(rows), -1) for x in self.density.space.constrain(rows)[0].values()])
+            turned = as_rows(self.density.space.constrain(rows)[0])
             return np.where((abs(turned - rows) < 1).all(axis=1), logs, -np.inf)  # An angle counts on one turn only.
         return logs
 

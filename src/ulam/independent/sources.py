@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ulam.core.space import Space
+from ulam.core.space import Space, as_rows
 from ulam.exact.search import usable
 from ulam.independent.given import Given
 from ulam.integration import climbing
@@ -45,7 +45,7 @@ def highest_ratio(
         if isinstance(source, Fitted):
             return free, 0.0
         point, log_jacobian = space.constrain(free)
-        return np.hstack([x.reshape(len(free), -1) for x in point.values()]), log_jacobian
+        return as_rows(point), log_jacobian
 
     free = known if isinstance(source, Fitted) else space.unconstrain(space.point(known))
     free = free[np.isfinite(free).all(axis=1)]
@@ -55,9 +55,8 @@ def highest_ratio(
     def heights(free: np.ndarray) -> np.ndarray:
         rows, log_jacobian = own(free)
         logs = usable(values(rows))
-        return np.where(logs + log_jacobian > floor, np.minimum(logs - source.log_density(rows), 1e300), -np.inf)[
-            :, None
-        ]
+        ratios = np.minimum(logs - source.log_density(rows), 1e300)
+        return np.where(logs + log_jacobian > floor, ratios, -np.inf)[:, None]
 
     cloud = climbing.Cloud(free, heights(free)).highest()
     if space.size <= climbing.LARGEST:

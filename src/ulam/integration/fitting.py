@@ -11,10 +11,10 @@ from ulam.core.space import Space
 from ulam.exact.search import usable
 from ulam.integration import peaks
 from ulam.integration.climbing import LARGEST, Cloud, Summits, climb
-from ulam.integration.mixture import Mixture, log_sum
+from ulam.integration.mixture import Mixture
 from ulam.integration.product import Product
 from ulam.integration.sobol import REPLICATES, Scrambles
-from ulam.stats.weights import effective_size, normalised
+from ulam.stats.weights import effective_size, log_sums, normalised
 from ulam.targets.terrain import Terrain
 
 MOST_PARTS = 64
@@ -61,8 +61,8 @@ def _weighed(terrain: Terrain, mixture: Mixture, rng: np.random.Generator) -> tu
     count = 1 << (min(terrain.means.effort // 4, wanted) // REPLICATES - 1).bit_length()
     free = mixture.free(terrain.space, Scrambles(mixture.size, rng).points(0, count))
     logs = terrain.heights(free) - mixture.log_density(terrain.space, free)[:, None]
-    log_sizes = np.nan_to_num(log_sum(logs.T), neginf=np.inf) - math.log(len(free))
-    return free, log_sum(logs - log_sizes), log_sizes
+    log_sizes = np.nan_to_num(log_sums(logs.T), neginf=np.inf) - math.log(len(free))
+    return free, log_sums(logs - log_sizes), log_sizes
 
 
 def _patched(terrain: Terrain, mixture: Mixture, rng: np.random.Generator) -> Mixture:
@@ -75,7 +75,7 @@ def _patched(terrain: Terrain, mixture: Mixture, rng: np.random.Generator) -> Mi
         free, logs, log_sizes = _weighed(terrain, mixture, rng)
 
         def heights(free: np.ndarray, mixture: Mixture = mixture, log_sizes: np.ndarray = log_sizes) -> np.ndarray:
-            shares = log_sum(terrain.heights(free) - log_sizes) - math.log(np.isfinite(log_sizes).sum() or 1)
+            shares = log_sums(terrain.heights(free) - log_sizes) - math.log(np.isfinite(log_sizes).sum() or 1)
             return usable(2 * shares - mixture.log_density(space, free))[:, None]
 
         starts = free[np.argsort(-logs)[:32]]
@@ -112,7 +112,7 @@ def proposal(terrain: Terrain, rng: np.random.Generator) -> Mixture:
 def _ownership(mixture: Mixture, space: Space, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each part's squared distance from each point, and each term's share of the density there."""
     logs = mixture.logs(space, free, radii := mixture.radii(free))
-    return radii.T, np.nan_to_num(np.exp(logs - log_sum(logs)[:, None])).T
+    return radii.T, np.nan_to_num(np.exp(logs - log_sums(logs)[:, None])).T
 
 
 def _refitted(old: Mixture, space: Space, free: np.ndarray, weights: np.ndarray) -> Mixture:

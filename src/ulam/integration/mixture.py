@@ -11,6 +11,7 @@ from ulam.core.space import Space
 from ulam.engine.random import box_muller
 from ulam.integration.climbing import inverse
 from ulam.integration.product import Placed, Product
+from ulam.stats.weights import log_sums
 
 _LEAST_BASE, _LEAST_SKIRT, _LEAST_PART = 0.03, 0.08, 0.01
 _STRETCH = 0.35
@@ -82,7 +83,7 @@ class Mixture(NamedTuple):
         return xp.concatenate([parts, self.base.log_base(space, free)[..., None]], axis=-1) + xp.log(self.shares)
 
     def log_density(self, space: Space, free: Any) -> Any:
-        return log_sum(self.logs(space, free, self.radii(free)))
+        return log_sums(self.logs(space, free, self.radii(free)))
 
     def place(self, space: Space, u: Any) -> Placed:
         """The terms share the integrand by their squares (Veach and Guibas, 1995).
@@ -92,9 +93,4 @@ class Mixture(NamedTuple):
         point, log_jacobian = space.constrain(free := self.free(space, u))
         logs = self.logs(space, free, self.radii(free))
         own = u.__array_namespace__().where(self._picks(u), logs, 0.0).sum(axis=-1)
-        return Placed(point, 1.0, log_jacobian + own - log_sum(2 * logs))
-
-
-def log_sum(logs: Any) -> Any:
-    xp, top = logs.__array_namespace__(), logs.max(axis=-1)
-    return xp.where(top > -np.inf, top + xp.log(xp.exp(logs - top[..., None]).sum(axis=-1)), top)
+        return Placed(point, 1.0, log_jacobian + own - log_sums(2 * logs))

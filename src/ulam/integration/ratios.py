@@ -8,6 +8,7 @@ import numpy as np
 
 from ulam.core.errors import InputError
 from ulam.core.estimate import Estimate, History
+from ulam.core.space import as_rows
 from ulam.exact.ends import NotIntegrable
 from ulam.exact.survey import law_of, undefined
 from ulam.integration.converge import Run
@@ -46,7 +47,7 @@ def _centre(integrand: Integrand, trial: Run, rng: np.random.Generator) -> None:
     typical = row(trial.sample.point, resampled(np.log(trial.sample.weights[:, 0]), rng)[:33])
     values = integrand(typical)[0][:, 1:]
     integrand.origin = np.sort(np.nan_to_num(values, posinf=0, neginf=0), axis=0)[len(values) // 2]
-    integrand.hints = np.vstack([integrand.hints, np.hstack([x[:4].reshape(4, -1) for x in typical.values()])])
+    integrand.hints = np.vstack([integrand.hints, as_rows(typical)[:4]])
 
 
 def summed(integrand: Integrand) -> Estimate:

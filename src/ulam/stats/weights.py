@@ -13,9 +13,15 @@ _HEAVIEST = 0.5  # Beyond this Pareto shape the variance is infinite, so an erro
 _DOMINANT = 10  # A tail whose largest term is within this factor of the usual size does no harm, whatever its shape.
 
 
+def log_sums(logs: Any) -> Any:
+    """Along the last axis, of a NumPy or a JAX array."""
+    xp, top = logs.__array_namespace__(), logs.max(axis=-1, initial=-np.inf)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return xp.where(xp.isfinite(top), top + xp.log(xp.exp(logs - top[..., None]).sum(axis=-1)), top)
+
+
 def log_sum(logs: np.ndarray) -> float:
-    top = float(logs.max(initial=-np.inf))
-    return top + math.log(np.exp(logs - top).sum()) if math.isfinite(top) else top
+    return float(log_sums(logs.ravel()))
 
 
 def normalised(logs: np.ndarray) -> np.ndarray:

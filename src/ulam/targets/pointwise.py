@@ -41,11 +41,9 @@ class Pointwise:
         self._answer: Callable[..., Answers] = caller
         self._shape: tuple[int, ...] | None = None
         self.closure: Closure | None = None
-        self.reason = "it is marked as opaque" * is_opaque  # why it is called in Python
         if not is_opaque:
             trace = trace_at_point(self.user, self._name_result)
             self.closure, self._in_jax = trace.closure, trace.written_in_jax
-            self.reason = trace.obstacle and f"{self.user.name} {trace.obstacle}"
 
     @staticmethod
     def of(
@@ -138,7 +136,7 @@ class Pointwise:
                 self._drop(f"{self.user.name} returns {own} at {describe(point)}, but compiled it gave {values[k]}")
 
     def _drop(self, reason: str) -> None:
-        self.closure, self.reason, self._shape = None, reason, None
+        self.closure, self._shape = None, None
         vars(self).pop("means", None)
         raise Mismatch(reason)
 
