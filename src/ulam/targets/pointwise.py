@@ -171,6 +171,10 @@ def _telling(values: np.ndarray, count: int) -> list[int]:
 def at_each(name: str, g: Any, space: Space, points: Point) -> np.ndarray:
     """The finite values `(count, *shape)` of a function of some of the names, at points with a leading axis."""
     function = Pointwise.of(name, g, space, is_density=False, may_take_some=True)
+    # A function that draws random numbers, or keeps state, does not trace the same way twice.
+    again = Pointwise.of(name, g, space, is_density=False, may_take_some=True).closure
+    if not (function.closure and again and function.closure.same_as(again)):
+        function.closure = None
     points = {name: points[name] for name in function.user.space.domains}
 
     def work() -> np.ndarray:
