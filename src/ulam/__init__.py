@@ -6,24 +6,29 @@ from typing import TYPE_CHECKING, Any
 from ulam.core.domains import circle, integers, interval, ordered, positive, real, simplex
 from ulam.core.errors import InputError, Problem, ReliabilityWarning, WorkerError
 from ulam.core.estimate import Estimate
+from ulam.filters.model import StateSpace
 from ulam.independent.methods import HitOrMiss, Importance, Inversion, MeanValue, Rejection
-from ulam.mcmc.methods import NUTS, Ensemble, Metropolis, MetropolisHastings
-from ulam.targets.calls import opaque
+from ulam.mcmc.methods import NUTS, SMC, Ensemble, Metropolis, MetropolisHastings
+from ulam.targets.calls import noisy, opaque
 
 if TYPE_CHECKING:
     from ulam.areas import area
     from ulam.distribution import Distribution
     from ulam.draws import Draws, load
+    from ulam.evidence import log_z
     from ulam.expectation import expect
+    from ulam.filtering import Filtered, particle_filter
     from ulam.integrals import integrate
     from ulam.sampling import sample
 
 __all__ = [
     "NUTS",
+    "SMC",
     "Distribution",
     "Draws",
     "Ensemble",
     "Estimate",
+    "Filtered",
     "HitOrMiss",
     "Importance",
     "InputError",
@@ -34,6 +39,7 @@ __all__ = [
     "Problem",
     "Rejection",
     "ReliabilityWarning",
+    "StateSpace",
     "WorkerError",
     "area",
     "circle",
@@ -42,8 +48,11 @@ __all__ = [
     "integrate",
     "interval",
     "load",
+    "log_z",
+    "noisy",
     "opaque",
     "ordered",
+    "particle_filter",
     "positive",
     "real",
     "sample",
@@ -54,10 +63,13 @@ __all__ = [
 _ON_FIRST_USE = {
     "Distribution": "ulam.distribution",
     "Draws": "ulam.draws",
+    "Filtered": "ulam.filtering",
     "area": "ulam.areas",
     "expect": "ulam.expectation",
     "integrate": "ulam.integrals",
     "load": "ulam.draws",
+    "log_z": "ulam.evidence",
+    "particle_filter": "ulam.filtering",
     "sample": "ulam.sampling",
 }
 

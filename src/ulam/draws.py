@@ -14,10 +14,12 @@ from ulam.core.errors import InputError, announce
 from ulam.core.estimate import Estimate
 from ulam.core.inputs import deadline_after, number_between
 from ulam.core.progress import Progress
+from ulam.integration.goal import Goal as Precision
 from ulam.io import containers, netcdf
 from ulam.io.summary import Summary
 from ulam.mcmc.driver import Goal, check_room
 from ulam.mcmc.methods import MetropolisHastings
+from ulam.runs.constant import Constant
 from ulam.runs.job import Call, Job
 from ulam.runs.result import Result
 from ulam.stats import weights
@@ -112,11 +114,27 @@ class Draws(Mapping[str, np.ndarray]):
         announce(estimate.problems[len(self.problems) :])
         return estimate
 
-    def log_z(self) -> Estimate:
-        """The log of the constant that the density left out. Inversion, rejection and importance sampling give it."""
-        if "log_z" not in (findings := self._result.findings):
-            raise InputError(f"Draws by {self.method} do not give the constant. Sample with method=ulam.Importance().")
-        return Estimate(findings["log_z"], findings["log_z_error"], self.evaluations, self.problems)
+    def log_z(self, *, atol: float = 0.05, progress: bool | None = None, max_seconds: float | None = None) -> Estimate:
+        """The log of the constant that the density left out, to an error of `atol`.
+
+        After a Markov chain method it calls the density at further points. If these draws are too few it makes more,
+        which it does not keep.
+        """
+        findings, deadline = self._result.findings, deadline_after(max_seconds)
+        if self._job is None:
+            if "log_z" not in findings:
+                raise InputError(
+                    f"Draws by {self.method} give the constant only with the density at hand, which a copy or a file "
+                    "lacks. Call sample with that file as checkpoint=, or call ulam.log_z."
+                )
+            value, error, freedom = (findings.get(f"log_z{name}", np.inf) for name in ("", "_error", "_freedom"))
+            return Estimate(value, error, self.evaluations, self.problems, freedom=freedom)
+        job = replace(self._job, checkpoint=None)
+        with Progress(progress) as report, Call(job, Goal(0), report, deadline, may_start_over=False) as call:
+            goal = Precision.of(0, number_between("atol", atol), None, deadline, report)
+            estimate = Constant(call, goal).estimate(self._result)
+        announce(problem for problem in estimate.problems if problem not in self.problems)
+        return estimate
 
     def extend(self, *, ess: float, progress: bool | None = None, max_seconds: float | None = None) -> Draws:
         """New `Draws` that begin with these, and go on until every parameter has `ess` effective draws."""
@@ -129,8 +147,7 @@ class Draws(Mapping[str, np.ndarray]):
         check_room(self._space, len(self._job.keys), ess=ess)
         # Tuning again would discard the draws, which only a run that has none can afford.
         goal = Goal(ess, remedies=not self._result.state["has_draws"] and self._job.warmup is None)
-        with Progress(progress) as report:
-            call = Call(self._job, goal, report, deadline, may_start_over=False)
+        with Progress(progress) as report, Call(self._job, goal, report, deadline, may_start_over=False) as call:
             return Draws(call.run(self._result), call.job)
 
     def save(self, path: str | os.PathLike[str]) -> None:

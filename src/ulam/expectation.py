@@ -23,8 +23,8 @@ from ulam.integration.integrand import Integrand
 from ulam.mcmc import driver
 from ulam.runs.choice import AnyMethod
 from ulam.runs.job import Call, Job
-from ulam.runs.result import Result
 from ulam.sampling import job_for
+from ulam.targets.calls import Noisy
 from ulam.targets.pointwise import Pointwise, until_matched
 from ulam.targets.workers import check_workers
 
@@ -71,7 +71,7 @@ def expect(
     function = Pointwise.of("g", g, own, is_density=False, may_take_some=True)
     with Progress(progress) as report, np.errstate(all="ignore"):
         goal, estimate = Goal.of(rtol, atol, max_evaluations, deadline, report), None
-        if method is None and own.size <= _FEW:
+        if method is None and own.size <= _FEW and not isinstance(log_density, Noisy):
             density = Pointwise.of("log_density", log_density, own, args, kwargs, is_density=True)
             seed = generated.integers(2**63)
 
@@ -98,14 +98,14 @@ def _over_draws(g: Callable[..., Any], new_job: Callable[[], Job], goal: Goal) -
     stages = []
     while True:
         is_new = result is None
-        call = Call(job, driver.Goal(ess, remedies=is_new), goal.report, goal.deadline, may_start_over=is_new)
-        result, job = call.run(result), call.job
+        with Call(job, driver.Goal(ess, remedies=is_new), goal.report, goal.deadline, may_start_over=is_new) as call:
+            result, job = call.run(result), call.job
         latest, spread = result.average(g)
         estimate = _pooled([*finished, (ess, latest)])
         stages.append((estimate.evaluations, estimate.value, estimate.error))
         shortfall = float(np.max(goal.shortfalls(estimate.value, estimate.error, spread)))
         kinds, banked = dict(estimate.problems).keys(), sum(each for each, _ in finished)
-        total = banked + _reached(result)
+        total = banked + result.kept.worth
         growth = max(shortfall**2, 8 if "rare_event" in kinds and total < 100 * _FIRST_ESS else 0)
         room = (goal.most or _BUDGETS[result.engine == "python"]) / estimate.evaluations
         if growth <= 1 or kinds - {"rare_event"} or room < 1.1 or goal.is_late:
@@ -119,10 +119,6 @@ def _over_draws(g: Callable[..., Any], new_job: Callable[[], Job], goal: Goal) -
     if not kinds & {"time", "interrupted"}:
         problems += goal.missed("g", np.max(estimate.error), shortfall, estimate.evaluations, was_interrupted=False)
     return replace(estimate, problems=tuple(problems), history=History(*map(np.array, zip(*stages))))
-
-
-def _reached(result: Result) -> float:
-    return float(np.nan_to_num(result.kept.diagnostics.ess_bulk, nan=1.0).min())
 
 
 def _pooled(runs: list[tuple[float, Estimate]]) -> Estimate:

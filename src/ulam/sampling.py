@@ -19,11 +19,11 @@ from ulam.draws import Draws
 from ulam.engine import random
 from ulam.io.netcdf import as_path
 from ulam.mcmc.driver import Goal, check_room
+from ulam.mcmc.methods import SMC
 from ulam.runs.checkpoint import Checkpoint
 from ulam.runs.choice import AnyMethod
 from ulam.runs.job import Call, Job
 from ulam.targets.calls import Caller, Opaque
-from ulam.targets.function import UserFunction
 from ulam.targets.workers import check_workers
 
 _CHAINS = 16  # Two groups of lanes. It must not depend on the core count, or results would too.
@@ -59,8 +59,9 @@ def sample(
             Further values that it returns in a tuple are kept as `blobs`.
         space: A domain, such as `ulam.real(3)`, which the function takes as its first argument; or a dict of domains,
             which it takes by keyword. A number or an array stands for reals of that shape, starting there.
-        method: `Inversion`, `Rejection`, `Importance`, `NUTS`, `Ensemble`, `Metropolis` or `MetropolisHastings`. By
-            default, inversion for one compiled variable, NUTS if there is a usable gradient, and else `Ensemble`.
+        method: `Inversion`, `Rejection`, `Importance`, `NUTS`, `Ensemble`, `SMC`, `Metropolis` or
+            `MetropolisHastings`. By default, inversion for one compiled variable, NUTS if there is a usable gradient,
+            and else `Ensemble`; and SMC if those find separate modes.
         ess: The number of effective draws to reach.
         draws: Keep exactly this many a chain instead. Problems are then reported, and no remedy is tried.
         warmup: Discard exactly this many transitions a chain first. By default, as many as tuning takes.
@@ -107,8 +108,10 @@ def sample(
         checkpoint=saver,
     )
     check_room(job.caller.user.space, len(job.keys), draws=draws, ess=ess)
-    with Progress(progress) as report:
-        call = Call(job, Goal(ess, draws, remedies=warmup is None), report, deadline)
+    if isinstance(method, SMC) and warmup is not None:
+        raise InputError("SMC takes as long to tune as it needs, so it has no use for warmup. Leave that out.")
+    goal = Goal(ess, draws, remedies=warmup is None)
+    with Progress(progress) as report, Call(job, goal, report, deadline) as call:
         return Draws(call.run(earlier), call.job)
 
 
@@ -127,13 +130,12 @@ def job_for(
     if not isinstance(method, AnyMethod | None):
         raise InputError(f"method must be None or one such as ulam.NUTS() or ulam.Ensemble(), but is {method!r}.")
     check_workers(workers)
-    marked = log_density if isinstance(log_density, Opaque) else Opaque(log_density)
-    user = UserFunction("log_density", marked.function, space, args, {} if kwargs is None else kwargs)
+    caller = Caller.of("log_density", log_density, space, args, kwargs)
     chains = _count_chains(chains, space.given_starts(init))
     check_room(space, chains)
     return Job(
-        Caller(user, marked.vectorized, marked.gradient),
-        is_opaque=marked is log_density,
+        caller,
+        is_opaque=isinstance(log_density, Opaque),
         method=method,
         init=copy.deepcopy(init),
         keys=random.keys(generator(rng), chains),

@@ -54,6 +54,10 @@ class Domain(ABC):
     def unconstrain(self, values: np.ndarray) -> np.ndarray:
         """Free coordinates for values `(..., *shape)`. They are not finite for values outside the domain."""
 
+    def lifted(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """The same, with a fair draw of whatever the values leave open."""
+        return self.unconstrain(values)
+
     def holds(self, values: Any) -> Any:
         """Whether each result of `constrain` is strictly inside: far out, rounding can put it on the edge."""
         return True
@@ -208,6 +212,9 @@ class Circle(Domain):
     def unconstrain(self, values: np.ndarray) -> np.ndarray:
         with np.errstate(invalid="ignore"):
             return np.concatenate([np.cos(self._flat(values)), np.sin(self._flat(values))], axis=-1)
+
+    def lifted(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return self.unconstrain(values) * np.tile(rng.lognormal(0, self._LOG_RADIUS_SD, self._flat(values).shape), 2)
 
 
 class Integers(Domain):

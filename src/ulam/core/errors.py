@@ -2,11 +2,14 @@
 
 import warnings
 from collections.abc import Iterable
+from contextvars import ContextVar
 from pathlib import Path
 from sys import _getframe
 from typing import NamedTuple
 
 PACKAGE = str(Path(__file__).parent.parent / "_")[:-1]
+
+is_muted = ContextVar("is_muted", default=False)  # within a noisy density, whose inner estimates may well be poor
 
 
 class InputError(ValueError):
@@ -44,5 +47,5 @@ def announce(problems: Iterable[Problem]) -> None:
     level, frame = 1, _getframe()
     while frame.f_back and frame.f_code.co_filename.startswith(PACKAGE):
         level, frame = level + 1, frame.f_back
-    for problem in problems:
+    for problem in () if is_muted.get() else problems:
         warnings.warn(problem.message, ReliabilityWarning, stacklevel=level)

@@ -1,7 +1,9 @@
 """Checks of the options that many functions share."""
 
+import inspect
 import math
 import time
+from contextlib import suppress
 from numbers import Real
 from typing import Any
 
@@ -43,6 +45,14 @@ def deadline_after(max_seconds: float | None) -> float:
 def check_device(device: Any) -> None:
     if device not in (None, "cpu"):
         raise InputError(f"device must be 'cpu', but is {device!r}.")
+
+
+def check_takes(name: str, function: Any, takes: tuple[str, ...]) -> None:
+    try:
+        with suppress(ValueError):  # Some compiled functions have no signature.
+            inspect.signature(function).bind(*takes)
+    except TypeError:
+        raise InputError(f"{name} must be a function of ({', '.join(takes)}), but is {function!r}.") from None
 
 
 def real_array(name: str, value: Any) -> np.ndarray:

@@ -98,6 +98,10 @@ class Space:
         """Free coordinates `(count, size)` for points whose arrays have a leading axis."""
         return np.hstack([domain.unconstrain(points[name]) for name, domain in self.domains.items()])
 
+    def lifted(self, points: Point, rng: np.random.Generator) -> np.ndarray:
+        """The same, so that draws of the points become draws of the coordinates."""
+        return np.hstack([domain.lifted(points[name], rng) for name, domain in self.domains.items()])
+
     def holds(self, point: Point) -> Any:
         """Whether each point that `constrain` gave is strictly inside."""
         return reduce(operator.and_, (domain.holds(point[name]) for name, domain in self.domains.items()))
@@ -146,8 +150,8 @@ class Space:
             raise InputError(f"{name} must start strictly inside {domain}, but starts at {values[np.argmin(inside)]}.")
         return free
 
-    def describe(self, free: np.ndarray) -> str:
-        return describe(self.constrain(free)[0])
+    def describe(self, free: np.ndarray, digits: int = 6) -> str:
+        return describe(self.constrain(free)[0], digits)
 
 
 def _end_to_end(lengths: dict[str, int]) -> dict[str, slice]:
@@ -163,12 +167,12 @@ def as_rows(points: Point) -> np.ndarray:
     return np.hstack([values.reshape(len(values), -1) for values in points.values()])
 
 
-def describe(point: Point) -> str:
+def describe(point: Point, digits: int = 6) -> str:
     """A point as short text, for messages."""
 
     def text(value: Any) -> str:
         return np.array2string(
-            np.asarray(value), 10**6, separator=", ", threshold=12, formatter={"all": "{:.6g}".format}
+            np.asarray(value), 10**6, separator=", ", threshold=12, formatter={"all": lambda x: f"{x:.{digits}g}"}
         )
 
     return ", ".join(f"{name}={text(value)}" for name, value in point.items())

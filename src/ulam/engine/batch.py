@@ -63,6 +63,34 @@ class Batched:
         (result,) = run(jax.tree.leaves(shared), jax.tree.leaves(own))
         return result.ravel()
 
+    def bound(self, shared: Any, own: Any, results: Any) -> Callable[[], None]:
+        """A call with next to no overhead, for a loop. It reads and writes these very arrays, as they are each time.
+
+        `own` and `results` come from `grouped`, and hold no booleans.
+        """
+        shared, own, results = map(jax.tree.leaves, (shared, own, results))
+        if isinstance(self._run, lanes.Runner):
+            return self._run.bound(shared, own, results)
+
+        def call() -> None:
+            for target, rows in zip(results, self._run(shared, list(map(ungrouped, own)))):
+                regroup(rows, target)
+
+        return call
+
+
+def grouped(count: int, shape: tuple[int, ...], dtype: type = float) -> np.ndarray:
+    """Room for a batch as lanes hold it: `(group, *shape, lane)`, filled out to whole groups."""
+    return lanes.aligned((-(-count // lanes.WIDTH), *shape, lanes.WIDTH), np.dtype(dtype))
+
+
+def ungrouped(array: np.ndarray) -> np.ndarray:
+    return np.moveaxis(array, -1, 1).reshape(-1, *array.shape[1:-1])
+
+
+def regroup(rows: np.ndarray, target: np.ndarray) -> None:
+    np.moveaxis(target, -1, 1)[...] = rows.reshape(len(target), -1, *target.shape[1:-1])
+
 
 def subroutine(function: Callable[..., Any]) -> Callable[..., Any]:
     """Mark `function(shared, *own)` to be compiled once and called, instead of being inlined wherever it is used.

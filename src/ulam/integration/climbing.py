@@ -99,7 +99,7 @@ def climb(
         is_moving = np.arange(len(layer)) < len(rows)
     for _ in range(steps):
         k = np.flatnonzero(is_moving)
-        centre[k], frame[k], height[k], is_moving[k] = _step(terrain, centre[k], frame[k], height[k], layer[k], enough)
+        centre[k], frame[k], height[k], is_moving[k] = step(terrain, centre[k], frame[k], height[k], layer[k], enough)
         is_new = _distinct(centre, frame, height, layer)
         centre, frame, height, layer, is_moving = (each[is_new] for each in (centre, frame, height, layer, is_moving))
         if not is_moving.any():
@@ -129,9 +129,10 @@ def _starts(cloud: Cloud, count: int) -> tuple[np.ndarray, np.ndarray]:
     return rows, which
 
 
-def _step(
+def step(
     terrain: Terrain, centre: np.ndarray, frame: np.ndarray, height: np.ndarray, layer: np.ndarray, enough: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """One of Newton's steps for each climber. Returns the new centres, frames and heights, and which still move."""
     count, size = centre.shape
     each, (i, j) = np.arange(count), np.triu_indices(size, 1)
 
@@ -141,14 +142,22 @@ def _step(
         return points, heights[each, :, layer] - height[:, None]
 
     # Differences over a whole deviation see through kinks and ripples.
-    half = np.vstack([np.eye(size), (np.eye(size)[i] + np.eye(size)[j]) * math.sqrt(0.5)])
+    half = np.eye(size)
+    if not terrain.gradients:
+        half = np.vstack([half, (half[i] + half[j]) * math.sqrt(0.5)])
     stencil, around = rises(np.vstack([half, -half]))
     up, down = np.where(around > -np.inf, around, -_WALL).reshape(count, 2, -1).swapaxes(0, 1)
     is_open = np.minimum(*around.reshape(count, 2, -1).swapaxes(0, 1)) > -np.inf
     bends, slopes = -(up + down), (up - down)[:, :size] / 2
     hessian = np.zeros((count, size, size))
-    can_mix = is_open[:, size:] & is_open[:, i] & is_open[:, j] & (abs(bends).max(axis=1, keepdims=True) < 1e6)
-    hessian[:, i, j] = hessian[:, j, i] = np.where(can_mix, bends[:, size:] - (bends[:, i] + bends[:, j]) / 2, 0)
+    can_mix = is_open[:, i] & is_open[:, j] & (abs(bends).max(axis=1, keepdims=True) < 1e6)
+    if terrain.gradients:
+        forces = terrain.gradients(stencil.reshape(-1, size))[1].reshape(stencil.shape) @ frame
+        changes = np.nan_to_num(forces[:, size:] - forces[:, :size])
+        mixed = (changes[:, i, j] + changes[:, j, i]) / 4
+    else:
+        mixed, can_mix = bends[:, size:] - (bends[:, i] + bends[:, j]) / 2, can_mix & is_open[:, size:]
+    hessian[:, i, j] = hessian[:, j, i] = np.where(can_mix, mixed, 0)
     hessian[:, range(size), range(size)] = bends[:, :size]
     curvatures, axes = np.linalg.eigh(np.nan_to_num(hessian, posinf=1e300, neginf=-1e300))
     curvatures = abs(curvatures)

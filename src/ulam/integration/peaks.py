@@ -13,8 +13,11 @@ from ulam.targets.terrain import Means, Terrain
 _MOST_SUMMITS, _MOST_ALIKE = 100, 12
 
 
-def landmark_points(space: Space, means: Means, rng: np.random.Generator) -> Point:
-    """Points made of the numbers in the function's formula, and points that all but touch a face or a corner."""
+def landmark_points(space: Space, means: Means, rng: np.random.Generator, borders: bool = True, most: int = 1 << 30) -> Point:
+    """Points made of the numbers in the function's formula, and with `borders`, points that all but touch a face or a corner.
+
+    Of each kind there are at `most` so many.
+    """
     length = len(space.labels)
     middle = np.concatenate([values.ravel() for values in space.constrain(np.full(space.size, 1e-3))[0].values()])
     low, high = np.full((2, length), [[-np.inf], [np.inf]])
@@ -27,10 +30,12 @@ def landmark_points(space: Space, means: Means, rng: np.random.Generator) -> Poi
     count = int(min(means.effort // 64, 3 * np.prod(np.maximum(ends - firsts, 1), dtype=float)))
     picks = np.minimum(firsts + (rng.random((count, length)) * (ends - firsts)).astype(int), len(numbers) - 1)
     diagonal = np.repeat(numbers[firsts.min() : ends.max(), None], length, axis=1)
-    near = [end + (middle - end) * 1e-9 for end in (low, high)]
-    faces = [np.where(np.eye(min(length, LARGEST), length), each, middle) for each in near]
-    corners = np.where(list(np.ndindex(*[2] * length)), *near) if length <= 4 else middle
-    table = np.vstack([middle, corners, *whole, diagonal, numbers[picks], *faces])
+    kinds = [np.vstack([middle, *whole]), diagonal, numbers[picks]]
+    if borders:
+        near = [end + (middle - end) * 1e-9 for end in (low, high)]
+        kinds.insert(1, np.where(list(np.ndindex(*[2] * length)), *near) if length <= 4 else middle[None])
+        kinds += [np.where(np.eye(min(length, LARGEST), length), each, middle) for each in near]
+    table = np.vstack([rows[:: 1 + len(rows) // most] for rows in kinds])
     return space.point(np.where((table > low) & (table < high), table, middle))
 
 
@@ -46,12 +51,11 @@ def _scattered(terrain: Terrain, rng: np.random.Generator, count: int, decades: 
     return Cloud(free, terrain.heights(free))
 
 
-def _crossed(terrain: Terrain, rng: np.random.Generator, centres: np.ndarray) -> Cloud:
-    """Peaks often come in symmetric sets, so these points mix the coordinates of known ones, or reorder them."""
-    size = terrain.space.size
-    mixed = centres[rng.integers(len(centres), size=(KEPT // 2, size)), np.arange(size)]
-    free = np.vstack([mixed, rng.permuted(centres[rng.integers(len(centres), size=KEPT // 2)], axis=1)])
-    return Cloud(free, terrain.heights(free))
+def crossed(rng: np.random.Generator, centres: np.ndarray, count: int) -> np.ndarray:
+    """Peaks often come in symmetric sets. `count` points mix the coordinates of known ones, and as many reorder them."""
+    size = centres.shape[1]
+    mixed = centres[rng.integers(len(centres), size=(count, size)), np.arange(size)]
+    return np.vstack([mixed, rng.permuted(centres[rng.integers(len(centres), size=count)], axis=1)])
 
 
 def search(terrain: Terrain, rng: np.random.Generator, known: Cloud | None = None) -> Summits | None:
@@ -68,7 +72,8 @@ def search(terrain: Terrain, rng: np.random.Generator, known: Cloud | None = Non
         return None
     (summits, count), in_vain = _thinned(terrain, climb(terrain, cloud)), 0
     while 1 < count < _MOST_SUMMITS and in_vain < 3 * count:
-        more = _scattered(terrain, rng, effort // 8, decades=1).plus(_crossed(terrain, rng, summits.centre))
+        more = _scattered(terrain, rng, effort // 8, decades=1)
+        more = more.plus(Cloud(free := crossed(rng, summits.centre, KEPT // 2), terrain.heights(free)))
         cloud, before = summits.leave_open(more if in_vain else more.plus(known)).highest(), count
         if len(cloud.free):
             summits, count = _thinned(terrain, climb(terrain, cloud, earlier=summits))

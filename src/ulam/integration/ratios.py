@@ -1,4 +1,4 @@
-"""The mean of a function under a density, as a ratio of two integrals over the same points."""
+"""A density's constant; and the mean of a function under it, as a ratio of two integrals over the same points."""
 
 from __future__ import annotations
 
@@ -16,20 +16,34 @@ from ulam.integration.faults import blame
 from ulam.integration.goal import Goal
 from ulam.integration.integrand import Integrand
 from ulam.integration.pilot import Pilot
+from ulam.integration.sobol import REPLICATES
 from ulam.stats.weights import resampled
 from ulam.targets.pointwise import row
 
 _GOOD_FIT = 0.4  # effective points a point; with fewer, the chart may well have missed a part of the density
 
 
-def integrated(integrand: Integrand, goal: Goal, rng: np.random.Generator) -> Estimate | None:
-    """None if no chart fits the density."""
-    alone = replace(integrand, function=None)
-    first = Pilot(alone, goal._replace(rtol=max(goal.rtol, 1e-3), atol=None), rng).choose()
+def _charted(alone: Integrand, goal: Goal, rng: np.random.Generator) -> Run | None:
+    """A trial of the density by itself, if some chart fits it."""
+    first = Pilot(alone, goal, rng).choose()
     worth, space = first.sample.worth[0], alone.space
     # On a box the chart's even share leaves nothing out, so a poorer fit will do.
     fits = worth > (_GOOD_FIT * len(first.sample.u) if space.box is None else 100) and alone.problems.keys() <= {"nan"}
-    if not (fits if space.size > 1 else worth):
+    return first if (fits if space.size > 1 else worth) else None
+
+
+def constant(density: Integrand, goal: Goal, rng: np.random.Generator) -> Estimate | None:
+    """Its log, or None if no chart fits."""
+    # The pilot looks for peaks as closely as its tolerance calls for.
+    if not (first := _charted(density, goal._replace(atol=min(goal.atol or 1, 0.01)), rng)):
+        return None
+    return Run(density, first.rule, goal, rng, len(first.sample.u) // REPLICATES).finish()
+
+
+def integrated(integrand: Integrand, goal: Goal, rng: np.random.Generator) -> Estimate | None:
+    """None if no chart fits the density."""
+    alone, space = replace(integrand, function=None), integrand.space
+    if not (first := _charted(alone, goal._replace(rtol=max(goal.rtol, 1e-3), atol=None), rng)):
         return None
     integrand.evaluations = alone.evaluations
     _centre(integrand, first, rng)

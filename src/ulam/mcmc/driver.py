@@ -39,6 +39,10 @@ class Goal(NamedTuple):
     ess: float
     draws: int | None = None  # If given, it takes the place of `ess`.
     remedies: bool = True
+    r_hat: float | None = None  # a looser limit than usual, for draws that are only a means to an end
+
+    def limit(self, numbers: int, chains: int) -> float:
+        return max(self.r_hat or 0, r_hat_limit(numbers, chains, self.ess))
 
 
 class Run(NamedTuple):
@@ -57,7 +61,7 @@ class Run(NamedTuple):
     evaluations: int = 0
 
 
-def _longest_run(numbers: int, chains: int) -> int:
+def longest_run(numbers: int, chains: int) -> int:
     """The most draws a chain that fit in memory, for points of so many numbers."""
     return _MOST_NUMBERS // ((numbers + _STATS) * chains)
 
@@ -70,6 +74,7 @@ class Driver:
     report: Report
     deadline: float = math.inf
     after_chunk: Callable[[], None] = lambda: None
+    after_window: Callable[[Any, Chunk], None] = lambda state, window: None  # of the first warm-up, once it has tuned
     _pace: float = field(default=math.inf, repr=False)  # seconds a transition
 
     def reach(self, goal: Goal) -> tuple[Problem, ...]:
@@ -118,7 +123,7 @@ class Driver:
         seconds = min(_CHUNK_SECONDS, max(0.0, self.deadline - began))
         count = min(most, self.sampler.capacity, max(1, int(seconds / self._pace)))
         state, chunk = self.sampler.advance(self.run.state, count)
-        self._pace = max(1e-9, (time.monotonic() - began) / count)
+        self._pace = max(1e-9, (time.monotonic() - began) / max(1, chunk.positions.shape[1]))
         return state, chunk
 
     def _tune(self) -> None:
@@ -136,7 +141,10 @@ class Driver:
                 self.after_chunk()
                 continue
             reach = self._watch_for_escape()
-            state = self.sampler.learn(*_tidy((state, Chunk.join(self.run.window).take(slice(-longest, None)))))
+            state, whole = _tidy((state, Chunk.join(self.run.window).take(slice(-longest, None))))
+            state = self.sampler.learn(state, whole)
+            if not self.run.kept:
+                self.after_window(state, whole)
             afresh = {} if state.plan.stage else {"kept": (), "made": 0, "target": 0, "discarded": state.transitions}
             self._commit(state=state, window=(), reach=reach, **afresh)
 
@@ -148,7 +156,8 @@ class Driver:
             chosen = chunk.take(slice((-1 - self.run.made) % self.thin, None, self.thin))
             part = (Kept.of(density.space, chosen, density.blobs(chosen.positions)),) if chosen.positions.size else ()
             made = self.run.made + chunk.positions.shape[1]
-            self._commit(state=state, kept=self.run.kept + part, made=made, latest=chunk.take(slice(-1, None)))
+            latest = chunk.take(slice(-1, None)) if chunk.positions.size else self.run.latest
+            self._commit(state=state, kept=self.run.kept + part, made=made, latest=latest)
             density.forget([state.position])
             self.report("Sampling", made, expected * self.thin)
             self.after_chunk()
@@ -168,12 +177,12 @@ class Driver:
     def _until(self, goal: Goal) -> None:
         ess, chains, numbers = goal.ess, len(self.run.state.position), len(self.sampler.density.space.labels)
         wished = max(_LEAST_BUDGET, int(_DRAWS_PER_ESS * ess / chains / self.thin))
-        limit = r_hat_limit(numbers, chains, ess)
+        limit, least = goal.limit(numbers, chains), _FIRST_LOOK / (2 if goal.r_hat else 1)
         while True:
             self._tune()
-            first_look = min(_longest_run(numbers, chains), _even(max(_FIRST_LOOK, ess / chains / 4)))
+            first_look = min(longest_run(numbers, chains), _even(max(least, ess / chains / 4)))
             kept = self._keep(self.run.target or first_look, self.run.expected or ess / chains)
-            budget = min(wished, _longest_run(numbers + sum(blob[:1, :1].size for blob in kept.blobs.values()), chains))
+            budget = min(wished, longest_run(numbers + sum(blob[:1, :1].size for blob in kept.blobs.values()), chains))
             factor, slowest = _look(kept, self.run.slowest, ess, limit)
             needed = kept.length * factor
             if goal.remedies and (state := self.sampler.remedy(_tidy(self.run.state), min(needed, budget) * self.thin)):
@@ -190,7 +199,7 @@ class Driver:
         kept = self.kept()
         if goal.draws:
             return verdict.of_fixed_run(kept)
-        return verdict.of_mixing(kept, goal.ess, r_hat_limit(len(kept.table), kept.table.shape[1], goal.ess))
+        return verdict.of_mixing(kept, goal.ess, goal.limit(*kept.table.shape[:2]))
 
     def _problems(self, goal: Goal) -> tuple[Problem, ...]:
         mixing = self._mixing(goal)
@@ -237,7 +246,7 @@ def _even(length: float) -> int:
 
 def check_room(space: Space, chains: int, *, draws: int | None = None, ess: float = 0) -> None:
     """Refuse a run whose draws could not be kept. No chain gives more than about four effective draws a draw."""
-    most = _longest_run(len(space.labels), chains)
+    most = longest_run(len(space.labels), chains)
     if (draws or max(4, ess / chains / 4)) > most:
         raise InputError(
             f"A run keeps at most 1 GB of draws, which is {most:,} for each of {chains:,} chains of this space. "

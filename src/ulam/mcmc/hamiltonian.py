@@ -1,26 +1,20 @@
-"""NUTS as a method that the driver can run: the compiled kernel, and the trouble that the chains meet."""
+"""NUTS as a method that the driver can run, and the trouble that its chains meet."""
 
 from __future__ import annotations
-
-from functools import partial
-from typing import Any
 
 import numpy as np
 
 from ulam.core.errors import Problem
-from ulam.engine import Batched, Host, call_host
 from ulam.mcmc import nuts, scouting, verdict, warmup
-from ulam.mcmc.leapfrog import Dynamics, Outcome, leapfrog
+from ulam.mcmc.leapfrog import Outcome
 from ulam.mcmc.methods import NUTS
 from ulam.mcmc.metric import Metric
 from ulam.mcmc.sampler import Chunk, Plan, Unsuitable, generator_at
-from ulam.mcmc.warmup import Chains, Trouble, Tuning
-from ulam.targets.compiled import Compiled
+from ulam.mcmc.trajectories import HALVINGS, Trajectories
+from ulam.mcmc.warmup import Chains, Trouble
 from ulam.targets.density import Density
 from ulam.targets.starts import Starts
 
-_TOLERANCE = 4.0  # A step that changes the energy by more than this would hardly ever be accepted, so it is halved.
-_HALVINGS = 10
 _REMEDIES = 2  # of each kind
 _MOST_BESIDE_WALLS = 64  # dimensions
 _STINTS = 2 ** np.arange(7)
@@ -31,38 +25,12 @@ class Hamiltonian:
 
     def __init__(self, density: Density, method: NUTS, may_give_up: bool) -> None:
         self.density, self._method, self._may_give_up = density, method, may_give_up and density.may_jump
-        size = density.space.size
-        self.capacity = int(np.clip(2**16 // size, 8, 128))
-        self._host = (
-            None if density.is_compiled else Host(lambda free: np.column_stack(density.evaluate(free)), size, size + 1)
-        )
-        self._kernel = density.kernel("nuts", self._compile)
-        self.engine, self.engine_reason = ("python", "") if self._host else (self._kernel.engine, self._kernel.reason)
-
-    def _compile(self) -> Batched:
-        density, nothing = self.density, np.zeros((1, self.density.space.size))
-        example = self._arguments(self.blank(Starts(*[nothing] * 4), np.zeros((1, 2), np.uint32), None), 1)
-        if isinstance(density, Compiled):
-            return Batched(partial(nuts.run, leapfrog(density.model.value_and_gradient), self.capacity), *example)
-
-        def in_python(address: Any, free: Any) -> tuple[Any, Any]:
-            answer = call_host(address, free, len(free) + 1)
-            return answer[0], answer[1:]
-
-        # The user's function gets all the usual chains in one batch, and never runs on another thread.
-        kernel = partial(nuts.run, leapfrog(in_python), self.capacity)
-        return Batched(kernel, *example, engine="lanes", width=16, threads=False)
-
-    def _arguments(self, chains: Chains, count: int) -> tuple[nuts.Settings, nuts.Chain]:
-        tuning, data = chains.tuning, self._host.address if self._host else self.density.data
-        limits = (_TOLERANCE, _HALVINGS) if tuning.windfall == np.inf else (np.inf, 0)
-        dynamics = Dynamics(data, chains.metric, np.float64(limits[0]), np.int64(limits[1]))
-        counts = map(np.int64, (chains.transitions, count, tuning.max_depth, chains.stint))
-        rates = map(np.float64, (tuning.target_accept, tuning.learning_rate, tuning.windfall))
-        return nuts.Settings(dynamics, *counts, *rates), nuts.Chain(chains.keys, chains.position, chains.step)
+        self.capacity = int(np.clip(2**16 // density.space.size, 8, 128))
+        self._kernel = Trajectories(density, self.capacity)
+        self.engine, self.engine_reason = self._kernel.engine, self._kernel.reason
 
     def blank(self, starts: Starts, keys: np.ndarray, warmup: int | None) -> Chains:
-        position, usual = starts.position, Tuning(float(self._method.target_accept), int(self._method.max_depth))
+        position, usual = starts.position, nuts.Tuning(float(self._method.target_accept), int(self._method.max_depth))
         metric, trouble = Metric.of(np.ones(position.shape[1])), Trouble(position[:0], position[:0])
         plan = Plan(limit=-1 if warmup is None else warmup)
         return Chains(keys, position, np.ones(len(position)), metric, usual, usual, trouble, plan)
@@ -71,11 +39,10 @@ class Hamiltonian:
         return warmup.start(self.density, chains)
 
     def advance(self, chains: Chains, count: int) -> tuple[Chains, Chunk]:
-        positions, records, step, undefined_at = self._kernel(*self._arguments(chains, count))
-        if self._host:
-            self._host.check()
-        positions, record = positions[:, :count], nuts.Record(*np.moveaxis(records[:, :count], 2, 0).copy())
-        self.density.evaluations += 0 if self._host else int(record.n_steps.sum())
+        chain = nuts.Chain(chains.keys, chains.position, chains.step)
+        positions, record, step, undefined_at = self._kernel(
+            chain, chains.metric, chains.transitions, count, chains.tuning, chains.stint
+        )
         stats = {name: getattr(record, name) for name in ("lp", "energy", "acceptance_rate", "step_size")} | {
             "tree_depth": np.frexp(record.size - 1)[1].astype(int),
             "n_steps": record.n_steps.astype(int),
@@ -96,7 +63,7 @@ class Hamiltonian:
 
         They save about half the cost of the tree, which grows with the dimension as the gradient's does with the data.
         """
-        if self._host:
+        if not self.density.is_compiled:
             return 1
         tree, gradient = self.density.space.size + 5, sum(array.size for array in self.density.data) / 20
         recent = sizes[:, -8:].reshape(-1, 1)
@@ -139,7 +106,7 @@ class Hamiltonian:
             shift = np.median(trouble.divergent_at, axis=0) - np.median(chains.position, axis=0)
             parameter = space.free_label(int(np.argmax(abs(shift) / chains.metric.scale)))
             message = (
-                f"{trouble.divergent:,} of {trouble.transitions:,} trajectories diverged, even in steps {2**_HALVINGS} "
+                f"{trouble.divergent:,} of {trouble.transitions:,} trajectories diverged, even in steps {2**HALVINGS} "
                 f"times shorter, so the draws may miss a region. Look at {parameter} first; one was near "
                 f"{space.describe(trouble.divergent_at[0])}. If that is the neck of a funnel, write the "
                 "parameters as mean + scale * z, or give the scale a prior that avoids 0."

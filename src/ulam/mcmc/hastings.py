@@ -43,7 +43,7 @@ class Hastings:
             return *compiled(*arguments), jnp.int64(0)
 
         self._kernel = Kernel(
-            density, ("hastings", proposal.key), compiled and propose, proposal.data, proposal.in_python
+            density, ("hastings", proposal.key), compiled and propose, proposal.data, in_python=proposal.in_python
         )
         self.capacity, self.engine = self._kernel.capacity, self._kernel.engine
         self.engine_reason = proposal.reason or self._kernel.reason

@@ -58,6 +58,17 @@ class Kept:
     def point(self, chain: int, draw: int) -> dict[str, np.ndarray]:
         return {name: self.values(name)[chain, draw] for name in self.space.domains}
 
+    def in_coordinates(self, space: Space, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """The draws `(chain, draw, size)` in the free coordinates of `space`, and their log densities there."""
+        shape = self.table.shape[1:]
+        free = space.lifted(space.point(self.table.reshape(len(self.table), -1).T), rng).reshape(*shape, -1)
+        return free, self.stats["lp"] + space.constrain(free)[1]
+
+    @property
+    def worth(self) -> float:
+        """The effective draws of the slowest quantity."""
+        return float(np.nan_to_num(self.diagnostics.ess_bulk, nan=1.0).min())
+
     def telling(self) -> list[Witness]:
         """A few draws. A wrong formula shows where it has drawn the chains, or in the tails."""
         lp = self.stats["lp"]

@@ -1,14 +1,12 @@
 """The methods that `sample` takes. They are plain settings, and load without JAX."""
 
-import inspect
 import math
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from ulam.core.errors import InputError
-from ulam.core.inputs import number_between, real_array, whole_number
+from ulam.core.inputs import check_takes, number_between, real_array, whole_number
 
 DEEPEST = 15
 
@@ -77,18 +75,23 @@ class MetropolisHastings:
     log_q: Callable[..., Any] | None = None
 
     def __post_init__(self) -> None:
-        for name, takes in (("propose", ("rng", "x")), ("log_q", ("to", "origin"))):
-            function = getattr(self, name)
-            if name == "log_q" and function is None:
-                continue
-            try:
-                with suppress(ValueError):  # Some compiled functions have no signature.
-                    inspect.signature(function).bind(*takes)
-            except TypeError:
-                raise InputError(f"{name} must be a function of ({', '.join(takes)}), but is {function!r}.") from None
+        check_takes("propose", self.propose, ("rng", "x"))
+        if self.log_q is not None:
+            check_takes("log_q", self.log_q, ("to", "origin"))
 
     def __str__(self) -> str:
         return "MetropolisHastings"
 
 
-Method = NUTS | Ensemble | Metropolis | MetropolisHastings
+@dataclass(frozen=True)
+class SMC:
+    """Sequential Monte Carlo, for densities with separate modes. It gives the normalising constant too.
+
+    It searches for the modes, fits a law to each, and tempers particles from those laws to the density.
+    """
+
+    def __str__(self) -> str:
+        return "SMC"
+
+
+Method = SMC | NUTS | Ensemble | Metropolis | MetropolisHastings

@@ -15,8 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from ulam.engine import Batched, random
-from ulam.targets.compiled import Compiled
-from ulam.targets.density import Density
+from ulam.targets.density import Target
 
 _ACCEPT = 0  # the minor counter for the uniform that decides
 
@@ -83,19 +82,20 @@ class Kernel:
 
     def __init__(
         self,
-        density: Density,
+        density: Target,
         name: Hashable,
         propose: Propose | None,
         settings: Any,
+        capacity: int = 0,
         in_python: Callable[[np.ndarray, int, np.ndarray], tuple[np.ndarray, np.ndarray]] | None = None,
     ) -> None:
         self._density, self._in_python = density, None if propose else in_python
-        self.capacity = int(np.clip(2**15 // density.space.size, 8, 512))
+        self.capacity = capacity or int(np.clip(2**15 // density.space.size, 8, 512))
         key, here = np.zeros((1, 2), np.uint32), Here(np.zeros((1, density.space.size)), np.zeros(1))
-        self._is_fused = isinstance(density, Compiled) and propose is not None
+        self._is_fused = density.is_compiled and propose is not None
 
         def compile() -> Batched:
-            if isinstance(density, Compiled) and propose:
+            if density.is_compiled and propose:
                 loop = partial(run, propose, density.model.log_density, self.capacity)
                 return Batched(loop, (density.data, settings, np.int64(0), np.int64(0)), (key, here))
             own = key, here, _refused(here)

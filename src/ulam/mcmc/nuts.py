@@ -10,6 +10,7 @@ each stint of ticks. With a stint of 1 no lane ever waits; with a longer one, al
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -22,6 +23,13 @@ from ulam.mcmc.leapfrog import Dynamics, Leapfrog, Outcome, Point, stride
 from ulam.mcmc.methods import DEEPEST
 
 DIVERGENCE = 1000.0  # the rise in energy at which a trajectory is given up
+
+
+class Tuning(NamedTuple):
+    target_accept: float
+    max_depth: int
+    learning_rate: float = 0.0
+    windfall: float = math.inf  # If finite, the chains are climbing: they take such gains greedily, and halve no steps.
 
 
 class Settings(NamedTuple):

@@ -74,7 +74,10 @@ class Sampler(Protocol):
         """Plan the first window of tuning."""
 
     def advance(self, state: Any, count: int) -> tuple[Any, Chunk]:
-        """Move every chain on. The result must not depend on how the transitions are divided between calls."""
+        """Move every chain on. The result must not depend on how the transitions are divided between calls.
+
+        Once tuning is over it may make fewer than `count`, or none, as long as the state gets nearer to making some.
+        """
 
     def learn(self, state: Any, window: Chunk) -> Any:
         """Tune from a finished window, and plan the next, or none. Trouble so far is then forgotten."""

@@ -17,18 +17,12 @@ import numpy as np
 
 from ulam.mcmc import metric, scouting
 from ulam.mcmc.metric import Metric
+from ulam.mcmc.nuts import Tuning
 from ulam.mcmc.sampler import Chunk, Plan, generator_at, pooled, sources_for, spread_between
 from ulam.targets.density import Density
 
 _SHORT_WINDOW, _FIRST_WINDOW, _LAST_WINDOW = 6, 16, 12
 _MOST_CLIMBING, _MOST_SETTLING = 600, 1000
-
-
-class Tuning(NamedTuple):
-    target_accept: float
-    max_depth: int
-    learning_rate: float = 0.0
-    windfall: float = np.inf  # If finite, the chains are climbing: they take such gains greedily, and halve no steps.
 
 
 class Trouble(NamedTuple):

@@ -49,6 +49,8 @@ def check_setup(saved: dict[str, Any], asked: dict[str, Any], where: str) -> Non
 def is_unchanged(density: Density, run: Run, fingerprint: np.ndarray) -> bool:
     """Whether the density still gives what it gave at the chains' present points and at the most extreme draws."""
     assert run.latest
+    if density.is_noisy:  # There is no telling.
+        return True
     free = run.latest.positions[:, 0]
     if not np.allclose(density.values(free), run.latest.stats["lp"][:, 0], rtol=1e-11, atol=1e-7):
         return False

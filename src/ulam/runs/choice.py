@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -16,12 +16,14 @@ from ulam.independent.sampler import Independently, is_plain
 from ulam.mcmc.ensemble.sampler import LARGEST, Guided
 from ulam.mcmc.hamiltonian import Hamiltonian
 from ulam.mcmc.hastings import Hastings
-from ulam.mcmc.methods import NUTS, Ensemble, Method, Metropolis, MetropolisHastings
+from ulam.mcmc.methods import NUTS, SMC, Ensemble, Method, Metropolis, MetropolisHastings
 from ulam.mcmc.sampler import Sampler
+from ulam.smc.search import Mode
 from ulam.targets.black_box import BlackBox
 from ulam.targets.calls import Caller
 from ulam.targets.compiled import Compiled, trace_density
 from ulam.targets.density import Density
+from ulam.targets.noisy import NoisyBox
 from ulam.targets.proposal import Proposal
 from ulam.targets.tracing import Trace, bounds
 
@@ -29,15 +31,20 @@ AnyMethod = Method | Independent
 
 
 class Route(NamedTuple):
-    """What has been learnt about a density by trying it. Each is the end of a sentence that begins "because"."""
+    """What has been learnt about a density by trying it. Each reason is the end of a sentence that begins "because"."""
 
     why_python: str = ""
     why_not_nuts: str = ""
+    why_smc: str = ""
+    has_one_mode: bool = False  # that matters, as SMC has shown
+    other_modes: str = ""  # a whole message, about those that the chains have no way to reach
 
 
 class Detour(Exception):
-    def __init__(self, route: Route) -> None:
-        self.route = route
+    """Start again by another route: for SMC from these `modes`, or for chains from these `starts`."""
+
+    def __init__(self, route: Route, modes: Sequence[Mode] = (), starts: np.ndarray | None = None) -> None:
+        self.route, self.modes, self.starts = route, modes, starts
 
 
 @dataclass
@@ -47,21 +54,28 @@ class Choice:
     caller: Caller
     asked: AnyMethod | None
     init: Any
+    key: np.ndarray
 
     @cached_property
     def _trace(self) -> Trace:
         return trace_density(self.caller.user)
 
     def density(self, route: Route) -> tuple[Density, AnyMethod]:
-        user, is_in_python = self.caller.user, bool(route.why_python or self._trace.closure is None)
+        """SMC begins as the default chains do, and moves its particles as they would."""
+        user, is_in_python = self.caller.user, bool(route.why_python or self.caller.noisy or self._trace.closure is None)
         asked = self._for_one_number(is_in_python) or self.asked
+        if self.caller.noisy and not isinstance(asked, Ensemble | Metropolis | MetropolisHastings | None):
+            raise InputError(f"{asked} needs exact values, but {user.name} is noisy. Use Ensemble or Metropolis.")
+        asked = None if isinstance(asked, SMC) else asked
         in_own_terms = isinstance(asked, MetropolisHastings) or (
             isinstance(asked, Metropolis) and asked.scale is not None
         )
         in_own_terms |= isinstance(asked, Independent) and is_plain(asked, len(user.space.labels))
         space = user.space.plain() if in_own_terms else user.space
         density: Density
-        if is_in_python:
+        if self.caller.noisy:
+            density, method = NoisyBox(self.caller, space, self.key), asked or Ensemble()
+        elif is_in_python:
             caller = replace(self.caller, forgives=isinstance(asked, Independent))
             density = BlackBox(caller, space, route.why_python or f"{user.name} {self._trace.obstacle}")
             method = asked or (NUTS() if density.has_gradient and not route.why_not_nuts else Ensemble())
@@ -103,7 +117,7 @@ class Choice:
         if isinstance(method, Independent):
             return Independently(density, method, self.caller.user.space.plain().given_starts(self.init))
         if isinstance(method, NUTS):
-            return Hamiltonian(density, method, may_give_up=not self.asked and density.space.size <= LARGEST)
+            return Hamiltonian(density, method, may_give_up=not isinstance(self.asked, NUTS) and density.space.size <= LARGEST)
         if isinstance(method, MetropolisHastings):
             proposal = Proposal(method.propose, method.log_q, density.space)
         elif isinstance(method, Metropolis) and method.scale is not None:

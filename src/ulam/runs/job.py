@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import math
-from contextlib import nullcontext, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -16,14 +19,19 @@ from ulam.core.space import Space
 from ulam.independent.methods import Independent, Rejection
 from ulam.independent.sampler import Independently
 from ulam.mcmc.driver import Driver, Goal, Report, Run
-from ulam.mcmc.ensemble.sampler import LARGEST
+from ulam.mcmc.ensemble.sampler import LARGEST, Guided
+from ulam.mcmc.hamiltonian import Hamiltonian
 from ulam.mcmc.hastings import Hastings
-from ulam.mcmc.methods import NUTS
-from ulam.mcmc.sampler import Sampler, Unsuitable
+from ulam.mcmc.methods import NUTS, SMC, Ensemble
+from ulam.mcmc.sampler import Chunk, Sampler, Unsuitable
 from ulam.runs import snapshots
 from ulam.runs.checkpoint import Checkpoint, check_setup, is_unchanged
 from ulam.runs.choice import AnyMethod, Choice, Detour, Route
 from ulam.runs.result import Result, describe_method
+from ulam.smc.sampler import OneMode, Sequential
+from ulam.smc.scout import Scout, missed
+from ulam.smc.search import Mode
+from ulam.targets import workers
 from ulam.targets.black_box import BlackBox
 from ulam.targets.calls import Caller
 from ulam.targets.compiled import MISMATCH_ADVICE, Compiled
@@ -53,6 +61,7 @@ class Job:
     warmup: int | None = None
     thin: int = 1
     checkpoint: Checkpoint | None = None
+    is_thorough: bool = False  # in the search for modes
 
     def setup(self) -> dict[str, Any]:
         method = self.method and describe_method(self.method)
@@ -66,23 +75,69 @@ class Call:
     report: Report
     deadline: float
     may_start_over: bool = True  # An extension must begin with the draws that it extends.
+    _newest: Result | None = None
 
-    def __post_init__(self) -> None:
+    def __enter__(self) -> Call:
+        """Within the block, all runs share one reading of the density's data, and one set of workers."""
         self._evaluations = 0  # on routes that were given up
+        self._choice, self._exits, self._pools = self._chosen(), ExitStack(), dict[bool, Any]()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._exits.close()
+
+    def _chosen(self) -> Choice:
+        return Choice(self.job.caller, self.job.method, self.job.init, self.job.keys[0])
 
     def run(self, earlier: Result | None = None) -> Result:
         """From the start, or on from an `earlier` result."""
-        route = Route("it is marked as opaque" * self.job.is_opaque)
-        if earlier:
-            why_python, why_not_nuts = earlier.setup["route"]
-            route, self.job = Route(why_python or route.why_python, why_not_nuts), self._as_it_began(earlier)
-        self._choice = Choice(self.job.caller, self.job.method, self.job.init)
+        if not earlier:
+            return self._run(Detour(Route("it is marked as opaque" * self.job.is_opaque)), None)
+        self.job = self._as_it_began(earlier)
+        self._choice.init, self._choice.key = self.job.init, self.job.keys[0]
+        return self._run(Detour(self._route_of(earlier)), earlier)
+
+    def temper(self, earlier: Result, modes: list[Mode]) -> Result:
+        """Start afresh by SMC, from modes in the coordinates that `reopened` gives."""
+        self.job = replace(self.job, method=SMC(), warmup=None, thin=1)
+        self._choice.asked, self._evaluations = self.job.method, 0
+        return self._run(Detour(self._route_of(earlier)._replace(why_smc="it was asked for"), modes), None)
+
+    @contextmanager
+    def reopened(self, earlier: Result) -> Iterator[Density]:
+        """The density that an earlier result came from, in free coordinates."""
+        choice, route = copy.copy(self._choice), self._route_of(earlier)
+        choice.asked = SMC() if isinstance(earlier.method, NUTS) else Ensemble()
+        choice.key = self.job.keys[0] ^ np.uint32(earlier.evaluations % 2**32)  # Its noise must be new.
+        try:
+            density = choice.density(route)[0]
+        except Detour:
+            raise self._changed() from None
+        with self._on_workers(density):
+            if self._newest is not earlier and density.disagreement(earlier.kept.telling()):
+                raise self._changed()
+            yield density
+
+    def _route_of(self, earlier: Result) -> Route:
+        route = Route(*earlier.setup["route"])
+        return route._replace(why_python=route.why_python or "it is marked as opaque" * self.job.is_opaque)
+
+    def _run(self, way: Detour, earlier: Result | None) -> Result:
         self._starts = self.job.caller.user.space.plain().given_starts(self.job.init)
         while True:
             try:
-                return self._follow(route, earlier)
+                self._route = way.route
+                self._newest = self._follow(way, earlier)
+                return self._newest
             except Detour as detour:
-                route, earlier = detour.route, None
+                way, earlier = detour, None
+
+    def _on_workers(self, density: Density) -> AbstractContextManager[None]:
+        if not isinstance(density, BlackBox) or self.job.workers in (None, 1):
+            return nullcontext()
+        if (kind := density.caller.forgives) not in self._pools:
+            self._pools[kind] = self._exits.enter_context(workers.pool(self.job.workers, density.caller))
+        return density.on(self._pools[kind])
 
     @property
     def _earlier_name(self) -> str:
@@ -104,7 +159,8 @@ class Call:
         init = {name: starts[:, rows].reshape(-1, *space.domains[name].shape) for name, rows in space.rows.items()}
         return replace(job, keys=keys, init={name: x for name, x in init.items() if not np.isnan(x).any()})
 
-    def _follow(self, route: Route, earlier: Result | None) -> Result:
+    def _follow(self, way: Detour, earlier: Result | None) -> Result:
+        route = way.route
         try:
             density, method = self._choice.density(route)
         except Detour:
@@ -112,31 +168,56 @@ class Call:
                 raise self._changed() from None
             raise
         density.evaluations = self._evaluations
-        with density.on(self.job.workers) if isinstance(density, BlackBox) else nullcontext():
+        with self._on_workers(density):
             try:
                 if earlier:
                     sampler, run = self._resume(density, method, earlier)
                 else:
-                    sampler, run = self._begin(density, method, route)
-                return self._drive(Driver(sampler, run, self.job.thin, self.report, self.deadline), method, route)
+                    sampler, run = self._begin(density, method, way)
+                driver = Driver(sampler, run, self.job.thin, self.report, self.deadline)
+                if isinstance(sampler, Hamiltonian | Guided) and not (route.has_one_mode or density.is_noisy):
+                    driver.after_window = partial(self._review, density, isinstance(method, NUTS))
+                return self._drive(driver, SMC() if route.why_smc else method)
             except Mismatch as cause:
                 if earlier:
                     raise self._changed() from None
                 raise Detour(route._replace(why_python=str(cause))) from None
             except Unsuitable as cause:
                 raise Detour(route._replace(why_not_nuts=str(cause))) from None
+            except OneMode as cause:
+                raise Detour(route._replace(why_smc="", has_one_mode=True), starts=cause.starts) from None
             finally:
                 self._evaluations = density.evaluations
 
-    def _begin(self, density: Density, method: AnyMethod, route: Route) -> tuple[Sampler, Run]:
-        job, given = self.job, density.space.given_starts(self.job.init)
+    def _review(self, density: Density, has_gradient: bool, state: Any, window: Chunk) -> None:
+        """Move on to SMC if a window of warm-up shows the need; or if that is not allowed, note what will be missed."""
+        is_asked = isinstance(self.job.method, SMC)
+        may_move_on = is_asked or (self.job.method is None and not self.goal.draws and self.may_start_over)
+        if state.plan.stage and not may_move_on:
+            return
+        scout = Scout(density, has_gradient, density.space.given_starts(self.job.init), is_asked or self.job.is_thorough)
+        modes, visited = scout.review(state, window)
+        if may_move_on and len(modes) > (not is_asked):
+            why = "the chains settled in separate modes" if visited > 1 else "a search found another mode"
+            raise Detour(self._route._replace(why_smc="it was asked for" if is_asked else why), modes)
+        self._route = self._route._replace(other_modes=missed(modes, visited, density.space))
+
+    def _sampler(self, density: Density, method: AnyMethod, position: np.ndarray, modes: Sequence[Mode] = ()) -> Sampler:
+        if self._route.why_smc:
+            return Sequential(density, isinstance(method, NUTS), list(modes), may_give_up=self.job.method is None)
+        return self._choice.sampler(density, method, self.goal.ess, self.job.keys, position)
+
+    def _begin(self, density: Density, method: AnyMethod, way: Detour) -> tuple[Sampler, Run]:
+        job, route, given = self.job, way.route, density.space.given_starts(self.job.init)
+        if way.modes or way.starts is not None:
+            given = way.modes[0].summit[None] if way.starts is None else way.starts
         rng = np.random.default_rng(job.keys[0])
         starts = find_starts(density, given, len(job.keys), rng, with_gradient=isinstance(method, NUTS))
         # Independent methods make a search of their own, which may well succeed where this one fails.
         is_independent = isinstance(method, Independent)
         if starts.usable.any() or not is_independent:
             self._vet(density, starts, route, searched=bool(np.isnan(given).any()))
-        sampler = self._choice.sampler(density, method, self.goal.ess, job.keys, starts.position)
+        sampler = self._sampler(density, method, starts.position, way.modes)
         state = sampler.start(sampler.blank(starts, job.keys, job.warmup))
         reach = math.inf if is_independent else 0.0 if density.is_compiled else float(abs(starts.position).max())
         return sampler, Run(state, reach=reach)
@@ -145,7 +226,7 @@ class Call:
         if isinstance(density, Compiled):
             _check(density, starts.position, starts.lp, route)
         if not starts.usable.any():
-            if not self.job.method and (np.isfinite(starts.lp) & ~np.isfinite(starts.gradient).all(axis=1)).any():
+            if not isinstance(self.job.method, NUTS) and (np.isfinite(starts.lp) & ~np.isfinite(starts.gradient).all(axis=1)).any():
                 raise Unsuitable("the gradient of the density is not finite at the start")
             refuse(density, starts, searched)
         if isinstance(density, BlackBox):
@@ -156,7 +237,7 @@ class Call:
         if earlier.setup["coordinates"] != [_digest(density.space), density.is_compiled]:
             raise self._changed()
         position = saved["run.state.position"]
-        sampler = self._choice.sampler(density, method, self.goal.ess, job.keys, position)
+        sampler = self._sampler(density, method, position)
         blank = sampler.blank(Starts(position, np.zeros(len(position)), position, position), job.keys, job.warmup)
         try:
             run = snapshots.restore(saved, blank, earlier.kept, density.space)
@@ -173,11 +254,13 @@ class Call:
             run = run._replace(target=run.made // job.thin, expected=0.0, slowest=run.slowest[:0])
         return sampler, run
 
-    def _drive(self, driver: Driver, method: AnyMethod, route: Route) -> Result:
+    def _drive(self, driver: Driver, method: AnyMethod) -> Result:
         checkpoint, density = self.job.checkpoint, driver.sampler.density
+        # In Python the coordinates may differ, so all that was learnt about modes is lost.
+        route = Route(*self._route[:2])
 
         def result(problems: tuple[Problem, ...] = (_UNFINISHED,)) -> Result:
-            return self._result(driver, method, route, problems)
+            return self._result(driver, method, self._route, problems)
 
         if checkpoint:
             driver.after_chunk = lambda: checkpoint.write_if_due(result)
@@ -210,6 +293,12 @@ class Call:
             problems = *sampler.doubts(driver.run.state, kept, findings), *problems
             if isinstance(method, Rejection) and method.proposal is not None:
                 method = replace(method, log_bound=findings["log_bound"])
+        if isinstance(sampler, Sequential):
+            findings = sampler.findings(driver.run.state)
+            lines += [f"It moved on to SMC because {route.why_smc}."] * (self.job.method is None)
+            lines += sampler.modes(driver.run.state)
+        if route.other_modes:
+            problems = *problems, Problem("missed_mode", route.other_modes)
         if reason := density.reason or sampler.engine_reason:
             lines.append(f"{'XLA' if sampler.engine == 'xla' else 'Python'} ran it because {reason}.")
         if route.why_not_nuts:
@@ -228,7 +317,7 @@ class Call:
 
 def _check(density: Compiled, free: np.ndarray, lp: np.ndarray, route: Route) -> None:
     if cause := density.first_mismatch(free, lp):
-        raise Detour(route._replace(why_python=cause)) from None
+        raise Detour(Route(cause, route.why_not_nuts)) from None
 
 
 def _digest(space: Space) -> str:

@@ -19,7 +19,7 @@ from ulam.independent.given import signature
 from ulam.independent.methods import Importance, Inversion, Rejection
 from ulam.io import containers, netcdf
 from ulam.mcmc.kept import Kept
-from ulam.mcmc.methods import NUTS, Ensemble, Metropolis
+from ulam.mcmc.methods import NUTS, SMC, Ensemble, Metropolis
 from ulam.runs.choice import AnyMethod
 from ulam.stats.averages import average
 from ulam.targets.pointwise import at_each
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 FORMAT = 1
-_METHODS: dict[str, Any] = {"NUTS": NUTS, "Ensemble": Ensemble, "Metropolis": Metropolis, "Inversion": Inversion}
+_METHODS: dict[str, Any] = {each.__name__: each for each in (NUTS, SMC, Ensemble, Metropolis, Inversion)}
 
 
 @dataclass(frozen=True)

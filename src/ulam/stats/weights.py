@@ -64,8 +64,24 @@ def mean_error(weights: np.ndarray, table: np.ndarray) -> tuple[Any, Any, Any]:
     return origin[:, 0] + mean * unit[:, 0], *(np.sqrt(squares @ each) * unit[:, 0] for each in (weights, weights**2))
 
 
+def offspring(weights: np.ndarray, count: int, uniform: float) -> np.ndarray:
+    """Systematic resampling of `count` from plain weights: how many descend from the first 0, 1, 2, ... of them."""
+    sums = np.zeros(len(weights) + 1)
+    np.add.accumulate(weights, out=sums[1:])
+    sums *= count / sums[-1]
+    sums += min(max(uniform, 1e-15 * count), 1 - 1e-15 * count)  # Rounding must not gain or lose one.
+    return sums.astype(np.int64)
+
+
+def ancestors(totals: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    """For the result of `offspring`, with no search. They come in order, so families stay together."""
+    return np.add.accumulate(np.bincount(totals[1:])[:-1], out=out)
+
+
+def in_order(logs: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    return ancestors(offspring(normalised(logs), count, 1 - rng.random()))
+
+
 def resampled(logs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """As many indices as there are weights, by systematic resampling, in random order."""
-    edges = np.cumsum(normalised(logs))
-    marks = (np.arange(len(logs)) + rng.random()) / len(logs) * edges[-1]
-    return rng.permutation(np.searchsorted(edges, marks, side="right"))
+    """As many indices as there are weights, in random order."""
+    return rng.permutation(in_order(logs, len(logs), rng))

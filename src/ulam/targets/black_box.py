@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ulam.core import interrupts
-from ulam.core.errors import InputError, Problem
+from ulam.core.errors import InputError, Problem, WorkerError
 from ulam.core.recent import Recent
 from ulam.core.space import Point, Space, describe
 from ulam.engine import Batched
@@ -64,7 +64,7 @@ class BlackBox(Density):
         keys, known = [free[k].tobytes() for k in inside], self._known
         wanted = {key: k for key, k in zip(keys, inside) if key not in known or with_gradients > len(known[key][1])}
         if rows := list(wanted.values()):
-            answers = self._answer({name: array[rows] for name, array in points.items()}, with_gradients)
+            answers = self._answer(self._batch(points, rows), with_gradients)
             interrupts.check()
             self.evaluations += len(rows)
             known.update(zip(wanted, zip(answers.values.tolist(), answers.gradients, answers.blobs)))
@@ -77,12 +77,28 @@ class BlackBox(Density):
             gradients[inside] = [known[key][1] for key in keys]
         return np.add(values, log_jacobian, out=values, where=values > -np.inf), gradients
 
+    def _batch(self, points: Point, rows: list[int]) -> Point:
+        return {name: array[rows] for name, array in points.items()}
+
     def values(self, free: np.ndarray) -> np.ndarray:
         return self._ask(free, False)[0]
 
     def evaluate(self, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values, slopes = self._ask(free, True)
         return values, self.kernel("chain rule", self._compile_chain_rule)((), (free, slopes))
+
+    def probe(self, free: np.ndarray, with_gradients: bool) -> tuple[np.ndarray, np.ndarray]:
+        try:
+            return super().probe(free, with_gradients)
+        except WorkerError:
+            raise
+        except Exception:
+            self.evaluations += 1
+            if len(free) == 1:
+                return np.full(1, -np.inf), 0 * free
+        halves = (self.probe(half, with_gradients) for half in np.array_split(free, 2))
+        values, gradients = zip(*halves)
+        return np.concatenate(values), np.concatenate([each[:, : free.shape[1] * with_gradients] for each in gradients])
 
     def _compile_chain_rule(self) -> Batched:
         space = self.space

@@ -5,16 +5,19 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ulam.core.errors import InputError
-from ulam.core.space import Point
+from ulam.core.errors import InputError, is_muted
+from ulam.core.estimate import Estimate
+from ulam.core.space import Point, Space
 from ulam.targets.function import UserFunction, in_double_precision
 
 Blobs = dict[str, Any]
+SEED = " seed"  # the name under which the points for a noisy function carry their seeds
 
 
 @dataclass(frozen=True)
@@ -45,13 +48,39 @@ def opaque(
     >>> ulam.sample(opaque(lambda x: -x @ x / 2), ulam.real(2), rng=1).engine
     'python'
     """
-    if not callable(f):
+    if not callable(f) or isinstance(f, Noisy):
         raise InputError(f"opaque needs a function, but got {f!r:.60}.")
     if not isinstance(vectorized, bool | np.bool):
         raise InputError(f"vectorized must be True or False, but is {vectorized!r:.60}.")
     if not (gradient is None or isinstance(gradient, bool) or callable(gradient)):
         raise InputError(f"gradient must be a function, True or None, but is {gradient!r:.60}.")
     return Opaque(f, vectorized=vectorized, gradient=None if gradient is False else gradient)
+
+
+@dataclass(frozen=True)
+class Noisy:
+    """Made by `noisy`. Calling it calls the function."""
+
+    function: Callable[..., Any]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+
+def noisy(f: Callable[..., Any]) -> Noisy:
+    """Declare that `f(rng, ...)` is the log of an unbiased estimate of the density, such as a particle filter gives.
+
+    A chain keeps the value at its present point and never recomputes it, so the draws follow the exact density
+    (Andrieu and Roberts, 2009). `f` is called in Python with a NumPy `Generator`. Aim at a noise of about 1 or less.
+
+    >>> import ulam
+    >>> estimate = noisy(lambda rng, x: -x @ x / 2 + rng.normal(-0.5**2 / 2, 0.5))
+    >>> round(ulam.sample(estimate, ulam.real(2), rng=1)["x"].std().item(), 1)
+    1.0
+    """
+    if not callable(f) or isinstance(f, Opaque | Noisy):
+        raise InputError(f"noisy needs a plain function of (rng, ...), but got {f!r:.60}.")
+    return Noisy(f)
 
 
 def split_blobs(result: Any) -> tuple[Any, Blobs]:
@@ -92,6 +121,15 @@ def _is_arithmetic(error: Exception) -> bool:
     return is_undefined or isinstance(error, ArithmeticError)
 
 
+def _estimated(function: Callable[..., Any], seed: np.ndarray, /, *args: Any, **kwargs: Any) -> Any:
+    token = is_muted.set(True)
+    try:
+        result = function(np.random.default_rng(seed), *args, **kwargs)
+    finally:
+        is_muted.reset(token)
+    return result.value if isinstance(result, Estimate) else result
+
+
 class Answers(NamedTuple):
     values: np.ndarray
     gradients: np.ndarray  # (point, number), with no columns unless they were asked for
@@ -116,6 +154,20 @@ class Caller:
     vectorized: bool = False
     gradient: Callable[..., Any] | bool | None = None
     forgives: bool = False
+    noisy: Callable[..., Any] | None = None  # If given, it takes the place of the user's function.
+
+    @staticmethod
+    def of(name: str, function: Any, space: Space, args: Any, kwargs: Any) -> Caller:
+        """For a function that may be marked with `opaque` or `noisy`."""
+        kwargs = {} if kwargs is None else kwargs
+        if isinstance(function, Noisy):
+            try:
+                user = UserFunction(name, partial(function.function, None), space, args, kwargs)
+            except InputError as error:
+                raise InputError(f"A noisy function takes rng first. After that, {error}") from None
+            return Caller(user, noisy=function.function)
+        marked = function if isinstance(function, Opaque) else Opaque(function)
+        return Caller(UserFunction(name, marked.function, space, args, kwargs), marked.vectorized, marked.gradient)
 
     def __call__(self, points: Point, with_gradients: bool = False) -> Answers:
         with in_double_precision():
@@ -124,8 +176,11 @@ class Caller:
     def _one_by_one(self, points: Point, with_gradients: bool) -> Answers:
         user, count = self.user, len(next(iter(points.values())))
         answers = Answers(np.empty(count), np.zeros((count, len(user.space.labels) * with_gradients)), [])
+        points = dict(points)
+        seeds = points.pop(SEED, np.zeros(count, int))
         for k in range(count):
-            result, slope = self._call(user.function, points, k), None
+            function = partial(_estimated, self.noisy, seeds[k]) if self.noisy else user.function
+            result, slope = self._call(function, points, k), None
             if self.gradient is True:
                 result, slope = self._pair(result)
             value, blobs = (result, {}) if isinstance(result, float) else split_blobs(result)

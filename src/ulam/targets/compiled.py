@@ -97,13 +97,13 @@ class Compiled(Density):
             (self._closure.key, space.key, requested_engine()), lambda: Model(self._closure, space)
         )
 
-    @property
+    @cached_property
     def means(self) -> Means:
         return Means.of_formula(self._closure)
 
     @property
     def engine(self) -> str:
-        return self.batched("log_density").engine
+        return self.batched("value_and_gradient" if self._for_gradients else "log_density").engine
 
     def kernel(self, key: Hashable, make: Callable[[], Item]) -> Item:
         return self.model.kernels.get(key, make)

@@ -49,27 +49,15 @@ def _same(first: Any, second: Any) -> bool:
     )
 
 
-class Density(ABC):
-    """A function of the free coordinates of `space`, which may be narrower than the one that the user gave."""
+class Target(ABC):
+    """What a kernel needs: a log density of the free coordinates of `space`."""
 
     is_compiled: bool
-    has_gradient: bool
-    may_jump: bool
+    model: Any = None  # If it is compiled, this has `log_density` and `value_and_gradient`, as JAX functions.
 
-    def __init__(self, user: UserFunction, space: Space) -> None:
-        self.user, self.space = user, space
-        self.evaluations = 0
-        self.reason = ""  # why it is called in Python
-        self.data: Any = ()  # what its subroutines take as their first argument
-
-    @property
-    @abstractmethod
-    def means(self) -> Means: ...
-
-    @property
-    @abstractmethod
-    def engine(self) -> str:
-        """What `values` runs on."""
+    def __init__(self, space: Space) -> None:
+        self.space, self.evaluations = space, 0
+        self.data: Any = ()  # what the model's functions take as their first argument
 
     @abstractmethod
     def values(self, free: np.ndarray) -> np.ndarray:
@@ -82,6 +70,32 @@ class Density(ABC):
     @abstractmethod
     def kernel(self, key: Hashable, make: Callable[[], Item]) -> Item:
         """Keep an algorithm's compiled code for all densities that could share it."""
+
+
+class Density(Target):
+    """The user's, on a space that may be narrower than the one that they gave."""
+
+    has_gradient: bool
+    may_jump: bool
+    is_noisy = False
+
+    def __init__(self, user: UserFunction, space: Space) -> None:
+        super().__init__(space)
+        self.user = user
+        self.reason = ""  # why it is called in Python
+
+    @property
+    @abstractmethod
+    def means(self) -> Means: ...
+
+    @property
+    @abstractmethod
+    def engine(self) -> str:
+        """What `values` runs on."""
+
+    def probe(self, free: np.ndarray, with_gradients: bool) -> tuple[np.ndarray, np.ndarray]:
+        """For a search, which goes where the function need not work. Whatever fails there has zero density."""
+        return self.evaluate(free) if with_gradients else (self.values(free), free[:, :0])
 
     @abstractmethod
     def blobs(self, free: np.ndarray) -> dict[str, np.ndarray]:

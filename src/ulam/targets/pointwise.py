@@ -16,7 +16,7 @@ from ulam.core.space import Point, Space, describe
 from ulam.engine import Batched, Closure
 from ulam.engine.batch import requested_engine
 from ulam.targets import workers
-from ulam.targets.calls import Answers, ArrayCaller, Caller, Opaque, one_number, split_blobs
+from ulam.targets.calls import Answers, ArrayCaller, Caller, Noisy, Opaque, one_number, split_blobs
 from ulam.targets.density import agree
 from ulam.targets.function import UserFunction
 from ulam.targets.terrain import Means
@@ -57,6 +57,8 @@ class Pointwise:
         may_take_some: bool = False,
     ) -> Pointwise:
         """For a function that may be marked with `opaque`, and that a search will call far from where it matters."""
+        if isinstance(function, Noisy):
+            raise InputError(f"{name} cannot be noisy here. Only the density of sample, expect or log_z can be.")
         marked = function if isinstance(function, Opaque) else Opaque(function)
         if may_take_some:
             user = UserFunction.of_some(name, marked.function, space)

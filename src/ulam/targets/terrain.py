@@ -93,3 +93,4 @@ class Terrain(NamedTuple):
     space: Space
     heights: Callable[[np.ndarray], np.ndarray]
     means: Means
+    gradients: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]] | None = None  # with the heights, for one layer

@@ -23,7 +23,7 @@ from ulam.core.inputs import whole_number
 from ulam.core.origins import is_installed
 from ulam.core.space import Point, describe
 from ulam.core.threads import thread_count
-from ulam.targets.calls import Answers, Caller
+from ulam.targets.calls import SEED, Answers, Caller
 
 _TASK_SECONDS = 0.1  # A task should be long enough to hide what it costs to send.
 _THREAD_SETTINGS = ["ULAM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS"]
@@ -53,6 +53,8 @@ def pool(workers: Any, caller: Caller) -> Iterator[Callable[..., Answers]]:
     """Something that answers as `caller` does. Processes started here end here; the user's executor stays open."""
     if workers is None or workers == 1:
         yield caller
+    elif isinstance(workers, _Pool):  # It is open already.
+        yield workers
     elif hasattr(workers, "submit"):
         # Dask's client is nearly an executor, but only its wrapper keeps no results and gives plain futures.
         executor = workers.get_executor() if hasattr(workers, "get_executor") else workers
@@ -122,7 +124,7 @@ class _Pool:
         except Exception as error:
             if isinstance(error, InputError | WorkerError) or getattr(error, "__notes__", None):
                 raise  # It is the user's function that raised it.
-            first = describe({name: values[0] for name, values in tasks[0].items()})
+            first = describe({name: values[0] for name, values in tasks[0].items() if name != SEED})
             cause = str(error).strip().partition("\n")[0]
             raise WorkerError(
                 f"A worker died, or the executor failed, on a batch of points that began with {first}. "
@@ -138,7 +140,7 @@ def _pickled(caller: Caller) -> bytes:
     """The user's own scripts go by value if they can. Imported afresh, they would lack whatever data was set since."""
     import cloudpickle
 
-    home = getattr(caller.user.function, "__module__", None)
+    home = getattr(caller.noisy or caller.user.function, "__module__", None)
     with _pickling:
         scripts = [
             module

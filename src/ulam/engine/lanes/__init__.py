@@ -6,6 +6,6 @@ compiles it; `runner` lays out the batch and runs it on threads.
 """
 
 from ulam.engine.lanes.program import Unsupported
-from ulam.engine.lanes.runner import WIDTH, Runner
+from ulam.engine.lanes.runner import WIDTH, Runner, aligned
 
-__all__ = ["WIDTH", "Runner", "Unsupported"]
+__all__ = ["WIDTH", "Runner", "Unsupported", "aligned"]

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -42,16 +44,31 @@ class Runner:
             if count % width:  # Spare lanes repeat the last element, so that they end their loops when it does.
                 value = np.concatenate([value, np.repeat(value[-1:], -count % width, axis=0)])
             buffers.append(value.reshape(groups, width, math.prod(array.shape)).swapaxes(1, 2).copy())
-        results = [_aligned((groups, math.prod(a.shape), width), stored_as(a.dtype)) for a in native.outputs]
-        buffers += results
-        table = (ctypes.c_void_p * len(buffers))(*map(_address, buffers))
-
-        def work(share: range, keep_alive: object = buffers) -> None:  # An interrupted caller may not wait for it.
-            scratch = _aligned((native.scratch_bytes,), np.dtype(np.uint8))
-            native.run(table, _address(scratch), share.start, share.stop)
-
-        in_parallel(work, shares(groups) if self._threads else [range(groups)])
+        results = [aligned((groups, math.prod(a.shape), width), stored_as(a.dtype)) for a in native.outputs]
+        self._call(buffers + results, groups)()
         return results
+
+    def bound(self, shared: list[np.ndarray], own: list[np.ndarray], results: list[np.ndarray]) -> Callable[[], None]:
+        """A call on arrays that stay where they are. Those that vary are `(group, *shape, lane)`."""
+        native, buffers, groups = self._native, [*shared, *own, *results], len(own[0])
+        for k, (buffer, array) in enumerate(zip(buffers, [*native.inputs, *native.outputs], strict=True)):
+            if _checked(buffer, array.shape if k < len(shared) else (groups, *array.shape, self._width), array) is not buffer:
+                if k >= len(shared):
+                    raise ValueError(f"A bound array must be contiguous and of type {array.dtype}.")
+                buffers[k] = _checked(buffer, array.shape, array)
+        return self._call(buffers, groups)
+
+    def _call(self, buffers: list[np.ndarray], groups: int) -> Callable[[], None]:
+        native, table = self._native, (ctypes.c_void_p * len(buffers))(*map(_address, buffers))
+        parts = shares(groups) if self._threads else [range(groups)]
+        scratches = [aligned((native.scratch_bytes,), np.dtype(np.uint8)) for _ in parts]
+        tasks = [(_address(scratch), part.start, part.stop) for scratch, part in zip(scratches, parts)]
+
+        # An interrupted caller may not wait for it.
+        def work(task: tuple[int, int, int], keep_alive: object = (buffers, scratches)) -> None:
+            native.run(table, *task)
+
+        return partial(work, tasks[0]) if len(tasks) == 1 else partial(in_parallel, work, tasks)  # type: ignore[return-value]
 
 
 def _checked(value: Any, shape: tuple[int, ...], array: Array) -> np.ndarray:
@@ -67,7 +84,7 @@ def _address(array: np.ndarray) -> int:
     return array.__array_interface__["data"][0]
 
 
-def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     size = math.prod(shape) * dtype.itemsize
     space = np.empty(size + ALIGNMENT, np.uint8)
     return np.ndarray(shape, dtype, space, -_address(space) % ALIGNMENT)

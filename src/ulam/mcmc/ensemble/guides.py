@@ -47,8 +47,13 @@ class _Candidate(NamedTuple):
 
 
 def gaussian(centre: np.ndarray, factor: np.ndarray) -> Guide:
-    part = Part(0 * centre, factor, GAUSSIAN)
-    return _assembled(centre, _Shape([part], [], safety=_LEAST_SAFETY), part)
+    return of_parts([Part(centre, factor, GAUSSIAN)])
+
+
+def of_parts(given: list[Part], room: int = parts.MOST) -> Guide:
+    origin = given[0].mean
+    centred = [part._replace(mean=part.mean - origin) for part in given]
+    return _assembled(origin, _Shape(centred, [], safety=_LEAST_SAFETY), centred[0], room)
 
 
 def evidence(draws: np.ndarray, lp: np.ndarray, points: np.ndarray, values: np.ndarray) -> Evidence:
@@ -180,7 +185,7 @@ def _widened(part: Part, weight: float) -> Part:
     return Part(part.mean, _WIDE_STRETCH * part.factor, _WIDE_FREEDOM, weight)
 
 
-def _assembled(origin: np.ndarray, shape: _Shape, raw: Part) -> Guide:
+def _assembled(origin: np.ndarray, shape: _Shape, raw: Part, room: int = parts.MOST) -> Guide:
     size, is_straightened = len(origin), bool(shape.shears or shape.warp or shape.walls)
     found = [p._replace(weight=p.weight * (1 - shape.safety)) for p in sorted(shape.parts, key=lambda p: -p.weight)]
     wide = _widened(parts.merged(shape.parts), shape.safety * (2 / 3 if is_straightened else 1))
@@ -190,7 +195,7 @@ def _assembled(origin: np.ndarray, shape: _Shape, raw: Part) -> Guide:
     found.append(wide)
     found += [_widened(raw, shape.safety / 3)] * is_straightened
     rows = [(p.weight, p.mean, p.factor, _inverse(p.factor), p.freedom, p.log_constant()) for p in found]
-    rows += [(0.0, *rows[0][1:5], -np.inf)] * ((parts.MOST + 2 if size <= quadratic.LARGEST else 3) - len(rows))
+    rows += [(0.0, *rows[0][1:5], -np.inf)] * ((room + 2 if size <= quadratic.LARGEST else 3) - len(rows))
     shears = shape.shears + [Bend(0 * origin, 0.0, 0 * origin)] * (bends.MOST - len(shape.shears))
     return Guide(
         origin,

@@ -26,7 +26,7 @@ class Part(NamedTuple):
         return np.einsum("ij,ij->i", z, z)
 
     def log_constant(self) -> float:
-        return math.log(self.weight) - np.linalg.slogdet(self.factor)[1] + _log_constant(self.freedom, len(self.mean))
+        return math.log(self.weight) - np.linalg.slogdet(self.factor)[1] + log_constant(self.freedom, len(self.mean))
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
         return self.log_constant() + log_t(self.radii(x), self.freedom, len(self.mean))
@@ -39,7 +39,7 @@ class Part(NamedTuple):
 Recipe = Callable[[np.ndarray], list[Part]]
 
 
-def _log_constant(freedom: float, size: int) -> float:
+def log_constant(freedom: float, size: int) -> float:
     return math.lgamma((freedom + size) / 2) - math.lgamma(freedom / 2) - size / 2 * math.log(freedom * math.pi)
 
 
@@ -65,13 +65,10 @@ def single_recipes(prior: np.ndarray) -> Iterator[Recipe]:
 def mixture_recipes(chain_means: np.ndarray, distinct: int, rng: np.random.Generator) -> Iterator[Recipe]:
     """Parts for chains that stay apart, and parts that share out one body, if there are `distinct` points enough."""
 
-    def recipe(centres: np.ndarray, x: np.ndarray) -> list[Part]:
-        return _with_tails(_mixture(x, centres, distinct), x)
-
     size = chain_means.shape[1]
-    seeds = [_far_apart(chain_means, count, rng) for count in (2, 4) if count <= len(chain_means)]
+    seeds = [far_apart(chain_means, count, rng) for count in (2, 4) if count <= len(chain_means)]
     seeds += [rng.normal(size=(count, size)) for count in (3, MOST) if distinct > 8 * count * size]
-    return (partial(recipe, centres) for centres in seeds)
+    return (partial(mixture, centres=centres, distinct=distinct) for centres in seeds)
 
 
 def moments(x: np.ndarray, prior: np.ndarray, trust: float) -> Part:
@@ -91,26 +88,34 @@ def _with_tails(parts: list[Part], x: np.ndarray) -> list[Part]:
     x = x[:: -(-len(x) // 1024)]
     radii = np.array([part.radii(x) for part in parts])
     radii = radii[np.argmax([[p.log_constant()] for p in parts] + log_t(radii, 30, size), axis=0), np.arange(len(x))]
+    freedom, stretch = tails(radii, size)
+    return [part._replace(factor=part.factor * math.sqrt(stretch), freedom=freedom) for part in parts]
+
+
+def tails(radii: np.ndarray, size: int) -> tuple[float, float]:
+    """The degrees of freedom for these squared radii, and by what to divide them."""
     freedoms = np.geomspace(3, most_freedom(size), 7)[:, None]
     stretch = np.full_like(freedoms, np.median(radii) / size + 1e-12)
     for _ in range(3):
         weights = 1 / (freedoms + radii / stretch)
         stretch = (weights @ radii / weights.sum(axis=1) / size)[:, None] + 1e-12
     heights = log_t(radii / stretch, freedoms, size).mean(axis=1) - size / 2 * np.log(stretch[:, 0])
-    best = int(np.argmax(heights + [_log_constant(freedom, size) for freedom in freedoms[:, 0]]))
-    return [
-        part._replace(factor=part.factor * math.sqrt(stretch[best, 0]), freedom=freedoms[best, 0]) for part in parts
-    ]
+    best = int(np.argmax(heights + [log_constant(freedom, size) for freedom in freedoms[:, 0]]))
+    return freedoms[best, 0], stretch[best, 0]
 
 
-def _far_apart(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+def far_apart(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     chosen = [points[rng.integers(len(points))]]
     for _ in range(count):
         chosen.append(points[np.linalg.norm(points[:, None] - chosen, axis=2).min(axis=1).argmax()])
     return np.array(chosen[-count:])
 
 
-def _mixture(x: np.ndarray, centres: np.ndarray, distinct: int) -> list[Part]:
+def mixture(x: np.ndarray, centres: np.ndarray, distinct: int) -> list[Part]:
+    return _with_tails(_gaussians(x, centres, distinct), x)
+
+
+def _gaussians(x: np.ndarray, centres: np.ndarray, distinct: int) -> list[Part]:
     """Gaussians by expectation–maximisation. A part with few points borrows the shape that the parts have in common."""
     x = x[:: -(-len(x) // 2048)]
     count, size = x.shape

@@ -42,7 +42,7 @@ def tune_again(chains: Chains, length: int, walks_only: bool) -> Chains:
     seen = guides.evidence(memory.draws, memory.lp, memory.draws.reshape(-1, chains.size), memory.lp.ravel())
     guide = guides.fit(seen, old, generator_at(chains), not walks_only) or old
     chains = chains._replace(
-        settings=Settings(guide, _shares(memory.travel, walks_only, is_final=False)),
+        settings=Settings(guide, shares(memory.travel, walks_only, is_final=False)),
         plan=Plan(end=chains.transitions),
         settling_since=chains.transitions,
         rounds=_MOST_WINDOWS - 3,
@@ -85,7 +85,7 @@ def learn(chains: Chains, window: Chunk, walks_only: bool, good_enough: float) -
         np.isfinite(new).sum() <= np.isfinite(was).sum() for new, was in zip(guide.edges[:2], old.edges[:2])
     )
     is_last = plan.end == plan.limit or (plan.limit < 0 and (is_enough or chains.rounds >= _MOST_WINDOWS))
-    settings = Settings(guide, _shares(memory.travel, walks_only, is_last))
+    settings = Settings(guide, shares(memory.travel, walks_only, is_last))
     chains = chains._replace(memory=memory, settings=settings, efficiency=efficiency)
     return _frozen(chains) if is_last else _window(chains, plan.length * 3 // 2)
 
@@ -114,7 +114,7 @@ def _reaches(travel: np.ndarray) -> np.ndarray:
     return travel[0] / (travel[1] + 8)  # A move that had few turns is not trusted to be as good as it seemed.
 
 
-def _shares(travel: np.ndarray, walks_only: bool, is_final: bool) -> np.ndarray:
+def shares(travel: np.ndarray, walks_only: bool, is_final: bool) -> np.ndarray:
     """Most turns go to the moves that travel furthest. The others keep a few, to get out of any corner."""
     allowed = (KINDS == Kind.WALK) | (not walks_only)
     reaches = (_reaches(travel) + 1e-100) * allowed
@@ -123,13 +123,17 @@ def _shares(travel: np.ndarray, walks_only: bool, is_final: bool) -> np.ndarray:
     return (1 - doubt) * favoured / favoured.sum() + doubt * spare / spare.sum()
 
 
+def travel_of(jumps: np.ndarray, chances: np.ndarray, moves: np.ndarray) -> np.ndarray:
+    """`(2, move)`: the squared distance that each covered, and its turns. The `jumps` are in deviations."""
+    distances = np.nan_to_num(np.minimum(jumps**2, 16).mean(axis=2) / 2 * chances).ravel()
+    return np.array([np.bincount(moves.ravel(), weights, len(KINDS)) for weights in (distances, None)])
+
+
 def _with_draws(memory: Memory, draws: np.ndarray, window: Chunk) -> Memory:
     stats, offsets = window.stats, draws.reshape(-1, draws.shape[2]) - draws[0, 0]
     with np.errstate(all="ignore"):
         deviation = np.where(offsets.any(axis=0), offsets.std(axis=0), memory.deviation)
-        squares = np.minimum(((stats["_point"] - stats["_origin"]) / deviation) ** 2, 16).mean(axis=2) / 2
-        distances = np.nan_to_num(squares * stats["acceptance_rate"]).ravel()
-    travel = np.array([np.bincount(stats["_move"].ravel(), weights, len(KINDS)) for weights in (distances, None)])
+        travel = travel_of((stats["_point"] - stats["_origin"]) / deviation, stats["acceptance_rate"], stats["_move"])
     return memory._replace(
         draws=draws[:, :: -(-draws.size // _MOST_IN_MEMORY)],
         travel=memory.travel / 4 + travel,

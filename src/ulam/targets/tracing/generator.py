@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -57,6 +59,17 @@ def _label(number: int, name: str, result: Any) -> str:
     return f"call {number}: {name} {np.shape(result)} {np.result_type(result).kind}"
 
 
+# JAX remembers the traces of these, which would otherwise take most of the time of tracing a small function.
+@partial(jax.jit, static_argnums=(2, 3))
+def _uniforms(key: Array, major: Array, first: int, shape: tuple[int, ...]) -> Array:
+    return random.uniform(key, major, first + jnp.arange(math.prod(shape))).reshape(shape)
+
+
+@partial(jax.jit, static_argnums=(2, 3))
+def _normals(key: Array, major: Array, first: int, shape: tuple[int, ...]) -> Array:
+    return random.coarse_normal(key, major, math.prod(shape), first).reshape(shape)
+
+
 class _Source:
     def __init__(self, key: Array, major: Array) -> None:
         self._key, self._major, self._used = key, major, 1 << 16  # The lower counters are the kernel's own.
@@ -66,12 +79,10 @@ class _Source:
         return self._used - count
 
     def uniform(self, shape: tuple[int, ...]) -> Array:
-        minors = self._take(math.prod(shape)) + jnp.arange(math.prod(shape))
-        return random.uniform(self._key, self._major, minors).reshape(shape)
+        return _uniforms(self._key, self._major, self._take(math.prod(shape)), shape)
 
     def normal(self, shape: tuple[int, ...]) -> Array:
-        size = math.prod(shape)
-        return random.normal(self._key, self._major, size, self._take(size + 1)).reshape(shape)
+        return _normals(self._key, self._major, self._take(math.prod(shape)), shape)
 
     def key(self) -> Array:
         return random.subkey(self._key, self._major, self._take(1))

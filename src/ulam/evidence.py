@@ -1,0 +1,82 @@
+"""`log_z`: the log of the constant that a density leaves out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ulam.core.domains import Integers
+from ulam.core.errors import announce
+from ulam.core.estimate import Estimate
+from ulam.core.inputs import check_device, deadline_after, generator, number_between
+from ulam.core.progress import Progress
+from ulam.core.space import Space
+from ulam.integrals import flat_space
+from ulam.integration import ratios
+from ulam.integration.goal import Goal
+from ulam.integration.integrand import Integrand
+from ulam.runs.choice import AnyMethod
+from ulam.runs.constant import FIRST_GOAL, Constant
+from ulam.runs.job import Call, Job
+from ulam.sampling import job_for
+from ulam.targets.pointwise import Mismatch, Pointwise
+
+_FEW = 3  # dimensions
+
+
+def log_z(
+    log_density: Callable[..., Any],
+    space: Any,
+    *,
+    atol: float = 0.05,
+    method: AnyMethod | None = None,
+    max_evaluations: int | None = None,
+    init: Any = None,
+    args: Sequence[Any] = (),
+    kwargs: Mapping[str, Any] | None = None,
+    rng: Any = None,
+    progress: bool | None = None,
+    workers: int | Executor | None = None,
+    device: str | None = None,
+    max_seconds: float | None = None,
+) -> Estimate:
+    """The log of the integral of a density over its space, to an error of `atol`.
+
+    If the density is a normalised prior times a likelihood, that is the log evidence. No prior transform is needed.
+    The options are those of `sample`, and `max_evaluations` ends the refinement that follows the first estimate.
+
+    >>> import ulam
+    >>> constant = log_z(lambda x: -x @ x / 2, ulam.real(10), rng=1)
+    >>> bool(abs(constant.value - 5 * np.log(2 * np.pi)) < 4 * constant.error < 0.2)
+    True
+    """
+    deadline, own = deadline_after(max_seconds), Space(space)
+    check_device(device)
+    generated = generator(rng)
+    job = job_for(log_density, own, method=method, init=init, args=args, kwargs=kwargs, rng=generated, workers=workers)
+    with Progress(progress) as report:
+        goal = Goal.of(0, number_between("atol", atol), max_evaluations, deadline, report)
+        if not (estimate := _integrated(job, goal, generated)):
+            first = FIRST_GOAL._replace(ess=max(FIRST_GOAL.ess, 3 * min(own.size, 1000)))
+            with Call(replace(job, is_thorough=True), first, report, deadline) as call:
+                estimate = Constant(call, goal).estimate(call.run())
+    announce(estimate.problems)
+    return estimate
+
+
+def _integrated(job: Job, goal: Goal, rng: np.random.Generator) -> Estimate | None:
+    """In a few dimensions, quasi-random points under a fitted map are quicker than chains, if the function is cheap."""
+    space = job.caller.user.space
+    is_flat = not any(isinstance(domain, Integers) for domain in space.domains.values())
+    if job.method or job.is_opaque or job.caller.noisy or not (is_flat and 1 < len(space.labels) <= _FEW):
+        return None
+    density = Pointwise(replace(job.caller, forgives=True))
+    integrand = Integrand(flat_space(space), None, density, hints=space.plain().given_starts(job.init))
+    with np.errstate(all="ignore"), suppress(Mismatch):
+        return ratios.constant(integrand, goal, rng) if density.closure else None
+    return None

@@ -1,0 +1,237 @@
+"""`particle_filter`, and its result."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ulam.core import interrupts
+from ulam.core.errors import InputError, Problem, announce
+from ulam.core.estimate import Estimate
+from ulam.core.inputs import check_device, generator, real_array, whole_number
+from ulam.core.progress import Progress
+from ulam.engine import random
+from ulam.filters import hindsight, verdict
+from ulam.filters.dynamics import Dynamics
+from ulam.filters.model import StateSpace
+from ulam.filters.observations import as_observations
+from ulam.filters.swarm import Swarm
+from ulam.filters.tallies import Moments
+
+_MOST_NUMBERS = 1 << 28  # 2 GB
+_BLOCK = 1 << 15  # numbers of tallies to read at a time
+
+
+def particle_filter(
+    model: StateSpace,
+    observations: Any = (),
+    *,
+    particles: int = 10_000,
+    rng: Any = None,
+    progress: bool | None = None,
+    device: str | None = None,
+) -> Filtered:
+    """Track the hidden state of a model, and estimate the likelihood of the observations.
+
+    Args:
+        model: A `StateSpace`.
+        observations: A row for each time from 0 on. A row of NaN is a missing observation. With none, feed them to
+            the result's `update` as they come.
+        particles: How many in all.
+        rng: Whatever `numpy.random.default_rng` takes.
+        progress: Whether to show a bar once a second has passed. By default, on a terminal or in a notebook.
+        device: `"cpu"`.
+
+    >>> import ulam
+    >>> walk = ulam.StateSpace(
+    ...     initial=lambda rng: rng.normal(),
+    ...     transition=lambda rng, x, t: x + rng.normal(),
+    ...     log_likelihood=lambda y, x, t: -((y - x) ** 2) / 2,
+    ... )
+    >>> particle_filter(walk, [1.0, np.nan, 2.6], particles=100_000, rng=1).mean.value.round(1)
+    array([0.5, 0.5, 2. ])
+    """
+    check_device(device)
+    if not isinstance(model, StateSpace):
+        raise InputError(f"model must be a ulam.StateSpace(initial, transition, log_likelihood), but is {model!r:.60}.")
+    result = Filtered(model, whole_number("particles", particles, least=2), random.keys(generator(rng), 1)[0], progress)
+    result._take(as_observations(observations))
+    return result
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Smoothed(Estimate):
+    """The mean of the state at each time, given all the observations; with its `variance`."""
+
+    variance: Estimate = field(kw_only=True)
+
+    @property
+    def mean(self) -> Estimate:
+        return self
+
+
+class _Stretch(NamedTuple):
+    dynamics: Dynamics
+    observations: np.ndarray
+    is_seen: np.ndarray
+
+
+class Filtered:
+    """The state at each time, given the observations up to it. Print it for a summary.
+
+    `mean` and `variance` are `Estimate`s with a row for each time, and `ess` has the effective number of particles.
+    Only the latest particles are kept: `quantile` and `smooth` run the filter again, with the same random numbers.
+    """
+
+    def __init__(self, model: StateSpace, particles: int, key: np.ndarray, progress: bool | None) -> None:
+        self._model, self.particles, self._key, self._progress = model, particles, key, progress
+        self._swarm: Swarm | None = None
+        self._stretches: list[_Stretch] = []
+        self._moments: list[Moments] = []
+        self._ess: list[float] = []
+        self._inbreeding: list[float] = []
+        self._watch = verdict.Watch(particles)
+        self.problems: tuple[Problem, ...] = ()
+
+    def update(self, y: Any) -> Filtered:
+        """Take in the next observation, which may be NaN or None. Returns this result, one row longer."""
+        self._take(as_observations([y], len(self._ess)))
+        return self
+
+    def _take(self, observations: np.ndarray) -> None:
+        if not len(observations):
+            return
+        swarm, before = self._swarm, self._stretches[-1].dynamics if self._stretches else None
+        states = before.typed(swarm.some()) if swarm and before else None
+        dynamics = Dynamics(self._model, len(self._ess), observations, states)
+        stretch = _Stretch(before if before and before.same_as(dynamics) else dynamics, observations, dynamics.is_seen)
+        if (numbers := self.particles * (2 * math.prod(dynamics.shape) + 6)) > _MOST_NUMBERS:
+            raise InputError(
+                f"A filter may take 2 GB, but {self.particles:,} particles of shape {dynamics.shape} would take "
+                f"{numbers / 2**27:,.1f} GB. Use fewer."
+            )
+        swarm = swarm or Swarm(self.particles, math.prod(dynamics.shape), self._key)
+        block, ess = np.empty((1 + _BLOCK // swarm.now.tallies.size, *swarm.now.tallies.shape)), list[float]()
+        moments, tribes = [], []
+        swarm.follow(dynamics, observations[0])
+        with self._working() as report:
+            for k, (y, is_seen) in enumerate(zip(observations, dynamics.is_seen.tolist())):
+                swarm.step(y, is_seen)
+                block[row := k % len(block)] = swarm.now.tallies
+                ess.append(swarm.ess)
+                tribes.append(swarm.tribes.recent)
+                report("Filtering", k, len(observations))
+                if row == len(block) - 1 or k == len(observations) - 1:
+                    moments.append(Moments.of(swarm.tallies(block[: row + 1])))
+            joined, inbreeding = Moments(*map(np.concatenate, zip(*moments))), swarm.tribes.spread(np.array(tribes))
+            self._watch.see(np.array(ess), inbreeding, joined)
+        self._swarm, known = swarm, {problem.kind for problem in self.problems}
+        self._stretches.append(stretch)
+        self._moments.append(joined.widened(inbreeding))
+        self._inbreeding += inbreeding.tolist()
+        self._ess += ess
+        self.problems = *swarm.problems.values(), *self._watch.problems()
+        announce(problem for problem in self.problems if problem.kind not in known)
+
+    @contextmanager
+    def _working(self) -> Iterator[Progress]:
+        with Progress(self._progress) as report, interrupts.noted(), np.errstate(all="ignore"):
+            yield report
+
+    def _again(self, report: Progress, stage: str, number: int = 0, runs: int = 1) -> Iterator[Swarm]:
+        """The swarm at each time. Run number 0 is the one that gave the result."""
+        swarm = Swarm(self.particles, math.prod(self._shape), self._key ^ np.uint32(number))
+        for dynamics, observations, is_seen in self._stretches:
+            swarm.follow(dynamics, observations[0])
+            for y, seen in zip(observations, is_seen.tolist()):
+                swarm.step(y, seen)
+                report(stage, number * len(self._ess) + swarm.time, runs * len(self._ess))
+                yield swarm
+        if not number and self._swarm and not np.array_equal(swarm.now.tallies, self._swarm.now.tallies):
+            raise InputError(
+                "Running the filter again gave other particles. The model is called in Python, and either its data has "
+                "changed, or it draws random numbers from somewhere other than rng."
+            )
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        return self._stretches[0].dynamics.shape if self._stretches else ()
+
+    def _estimate(self, value: Any, error: Any) -> Estimate:
+        value, error = (np.array(each).reshape(*np.shape(each)[:-1], *self._shape) for each in (value, error))
+        return Estimate(value, error, self.particles * len(self._ess), self.problems)
+
+    def _joined(self) -> Moments:
+        if len(self._moments) > 1:
+            self._moments = [Moments(*map(np.concatenate, zip(*self._moments)))]
+        return self._moments[0] if self._moments else Moments(*np.empty((4, 0, 1)))
+
+    @property
+    def mean(self) -> Estimate:
+        return self._estimate(*self._joined()[:2])
+
+    @property
+    def variance(self) -> Estimate:
+        return self._estimate(*self._joined()[2:])
+
+    @property
+    def ess(self) -> np.ndarray:
+        return np.array(self._ess)
+
+    @property
+    def engine(self) -> str:
+        return self._swarm.engine if self._swarm else ""
+
+    @property
+    def log_likelihood(self) -> Estimate:
+        """Of all the observations so far. Its exponential is unbiased."""
+        if not (swarm := self._swarm):
+            return Estimate(0.0, 0.0, 0)
+        error = swarm.likelihood_error() + 1e-15 * abs(swarm.log_likelihood)
+        evaluations, freedom = self.particles * swarm.time, swarm.tribes.count - 1
+        return Estimate(swarm.log_likelihood, error, evaluations, self.problems, freedom=freedom)
+
+    def quantile(self, q: Any) -> Estimate:
+        """Of each number of the state at each time. For several levels, the result has a leading axis for them."""
+        levels = real_array("q", q)
+        if not ((levels > 0) & (levels < 1)).all() or not levels.size:
+            raise InputError(f"q must lie strictly between 0 and 1, but is {q!r:.60}.")
+        with self._working() as report:
+            swarms = self._again(report, "Sorting")
+            rows = [hindsight.quantiles(*pair, levels.ravel()) for pair in zip(swarms, self._inbreeding, strict=True)]
+        table = np.reshape(rows, (len(rows), 2, levels.size, math.prod(self._shape)))
+        return self._estimate(*np.moveaxis(table, 0, 2).reshape(2, *levels.shape, len(rows), table.shape[3]))
+
+    def smooth(self) -> Smoothed:
+        """The state at each time, given all the observations. It holds all particles of all times for a while."""
+        if (numbers := self.particles * len(self._ess) * (math.prod(self._shape) + 2)) > _MOST_NUMBERS:
+            raise InputError(
+                f"Smoothing may take 2 GB, but {self.particles:,} particles at {len(self._ess):,} times would take "
+                f"{numbers / 2**27:,.1f} GB. Use fewer particles, or smooth shorter stretches."
+            )
+        if not self._ess:
+            raise InputError("Smoothing needs an observation, but there is none yet.")
+        with self._working() as report:
+            moments = hindsight.smoothed(lambda number, runs: self._again(report, "Smoothing", number, runs))
+        # The doubt about a time extends to those just before it.
+        recent = np.lib.stride_tricks.sliding_window_view(np.pad(self._inbreeding, (0, 3)), 4)
+        moments = moments.widened(recent.max(axis=1) / 2)
+        return Smoothed(**vars(self._estimate(*moments[:2])), variance=self._estimate(*moments[2:]))
+
+    def __repr__(self) -> str:
+        if not (swarm := self._swarm):
+            return f"A filter of {self.particles:,} particles, with no observations yet"
+        mean, ess = self.mean, self.ess
+        lines = [
+            f"{self.particles:,} particles at {len(ess):,} times, on {swarm.engine}",
+            *[f"{'XLA' if swarm.engine == 'xla' else 'Python'} ran it because {swarm.reason}."] * bool(swarm.reason),
+            f"log-likelihood  {self.log_likelihood}",
+            f"last mean       {Estimate(mean.value[-1], mean.error[-1], 0)}",
+            f"least ESS       {ess.min():,.0f}, at t = {ess.argmin()}",
+        ]
+        return "\n".join(lines + ([f"Problem ({each.kind}): {each}" for each in self.problems] or ["No problems found."]))

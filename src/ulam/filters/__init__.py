@@ -1,0 +1,1 @@
+"""Particle filters: track a hidden state through time."""

@@ -1,0 +1,120 @@
+"""Carry a run on until its normalising constant is known well enough."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ulam.core import interrupts
+from ulam.core.errors import Problem
+from ulam.core.estimate import Estimate, History
+from ulam.integration.goal import Goal
+from ulam.mcmc import driver
+from ulam.mcmc.methods import SMC
+from ulam.runs.job import Call
+from ulam.runs.result import Result
+from ulam.smc.bridge import Bridge, Reading
+from ulam.smc.search import Mode
+
+FIRST_GOAL = driver.Goal(400, r_hat=1.03)
+_BUDGETS = 1e9, 4e6  # evaluations of a density that is compiled, and of one in Python
+_MOST_POINTS = 1 << 25
+_LEAST_OVERLAP = 40
+_HOPELESS = 0.02  # the share of the draws on the bridge, below which tempering is quicker
+_BENIGN = {"nan", "edge", "imprecise"}  # problems in spite of which more draws help
+
+
+@dataclass
+class Constant:
+    call: Call
+    goal: Goal
+    _stages: list[tuple[float, float, float]] = field(default_factory=list)
+    _freedom: float = math.inf
+
+    def estimate(self, result: Result) -> Estimate:
+        """From the `result` of the call's job."""
+        was_interrupted, rng = False, np.random.default_rng([*self.call.job.keys[0].tolist(), 1 << 31])
+        self._result, self._evaluations = result, result.evaluations
+        try:
+            with interrupts.noted(), np.errstate(all="ignore"):
+                while self._improve(rng):
+                    pass
+        except KeyboardInterrupt:
+            if not self._stages:
+                raise
+            was_interrupted = True
+        problems, (_, _, error) = list[Problem](self._result.problems), self._stages[-1]
+        if not dict(problems).keys() - _BENIGN:
+            problems += self.goal.missed("log Z", error, self._shortfall, self._evaluations, was_interrupted)
+        return Estimate.ending(History(*map(np.array, zip(*self._stages))), (), self._evaluations, problems, self._freedom)
+
+    @property
+    def _shortfall(self) -> float:
+        return self._stages[-1][2] / (self.goal.atol or 1e-300)
+
+    @property
+    def _room(self) -> float:
+        """The evaluations that are left."""
+        if self.goal.is_late or dict(self._result.problems).keys() - _BENIGN:
+            return 0
+        return (self.goal.most or _BUDGETS[self._result.engine == "python"]) - self._evaluations
+
+    def _improve(self, rng: np.random.Generator) -> bool:
+        """Take a reading. If it is not good enough and more draws can be had, make them and return True."""
+        result, modes = self._result, list[Mode]()
+        if not result.state["has_draws"] or result.kept.length < 4:
+            self._stages.append((self._evaluations, math.nan, math.inf))
+            return False
+        if "log_z" in (findings := result.findings):
+            self._stages.append((self._evaluations, findings["log_z"], findings["log_z_error"]))
+            self._freedom, growth = findings.get("log_z_freedom", math.inf), self._shortfall**2
+            if len(result.kept.table) == 1 and not isinstance(result.method, SMC) and growth > 1 and findings["log_z_error"] < 1e-4:
+                return False  # It is computed, not random.
+        else:
+            growth, modes = self._bridged(rng)
+        if growth <= 1 or (growth := min(8, 1.15 * growth, 1 + self._room / result.evaluations)) < 1.1:
+            return False
+        chains, length = result.kept.table.shape[1:]
+        if not modes and (length := min(math.ceil(length * growth), driver.longest_run(len(result.kept.table), chains))) <= result.kept.length:
+            return False
+        self.call.may_start_over = bool(modes)
+        self.call.goal = FIRST_GOAL if modes else driver.Goal(0, length, remedies=False)
+        before = 0 if modes else result.evaluations
+        new = self.call.temper(result, modes) if modes else self.call.run(result)
+        self._result, self._evaluations = new, self._evaluations + new.evaluations - before
+        return True
+
+    def _bridged(self, rng: np.random.Generator) -> tuple[float, list[Mode]]:
+        """By what factor the draws must grow; and if no number of them would do, the mode to temper from."""
+        result = self._result
+        with self.call.reopened(result) as density:
+            bridge = Bridge(density, *result.kept.in_coordinates(density.space, rng), result.kept.worth, rng)
+            count = 4096 if density.is_compiled and density.means.effort > 4096 else 256
+            while True:
+                before = bridge.count
+                while bridge.count < count and not (bridge.count > before and self.goal.is_late):
+                    bridge.add(count - bridge.count, rng)
+                    self.goal.report("Bridging", bridge.count, count)
+                self._evaluations += bridge.count - before
+                reading = _cautious(bridge.read())
+                self._stages.append((self._evaluations, reading.log_z, math.sqrt(reading.of_points + reading.of_draws)))
+                if self._shortfall <= 1:
+                    return 1.0, []
+                if bridge.count >= 4 * bridge.ess and reading.overlap < _HOPELESS * bridge.ess and not density.is_noisy:
+                    return 8.0, [bridge.mode]
+                # Whichever lowers the variance more for each evaluation goes next.
+                points_pay = reading.of_points / bridge.count >= reading.of_draws / result.evaluations
+                growth = max(1.25, self._shortfall**2)
+                count = int(min(bridge.count * min(4, 1.1 * growth), bridge.count + self._room, _MOST_POINTS))
+                if not points_pay or count < 1.1 * bridge.count:
+                    return max(1.5, growth), []
+
+
+def _cautious(reading: Reading) -> Reading:
+    """With few points on the bridge, their scatter is no guide."""
+    if reading.overlap >= _LEAST_OVERLAP:
+        return reading
+    doubt = min(1 / max(reading.overlap, 1e-300), 1 + math.log(max(reading.overlap, 1e-300)) ** 2)
+    return reading._replace(of_points=max(reading.of_points, doubt), of_draws=max(reading.of_draws, doubt / 2))

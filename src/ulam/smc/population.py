@@ -1,0 +1,171 @@
+"""Temper particles from one mode's cover to its share of the density: reweigh, resample, move (Del Moral and others, 2006).
+
+Every state of the moves' chains becomes a particle, so none is wasted (Dau and Chopin, 2022). Islands never exchange
+particles, so each gives an independent estimate of the mass.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ulam.exact.search import usable
+from ulam.mcmc.metropolis import Here
+from ulam.smc import bridge, moving
+from ulam.smc.cover import Mixture
+from ulam.smc.moving import LEGS, Tuning
+from ulam.smc.tempered import Tempered
+from ulam.stats import weights
+from ulam.targets.density import Density
+
+ISLANDS = 16
+_KEPT_WORTH, _LAST_WORTH = 0.5, 0.04  # of the particles, at each stage
+_GOOD = 0.6  # A cover whose own draws are worth this much needs no moves.
+_MOST_STAGES, _MOST_SETTLING = 400, 14
+_FORGOTTEN = 0.04  # a correlation
+_FEW = 4  # dimensions
+
+
+class Population(NamedTuple):
+    position: np.ndarray  # (island, particle, size)
+    lp: np.ndarray
+    ratio: np.ndarray  # of the density to the mixture's, in logs
+    owner: np.ndarray  # the label of the mode that each is in
+    log_weight: np.ndarray  # An island's mean weight estimates the constant at this beta.
+    undefined_at: np.ndarray  # one row, or none
+    tuning: Tuning = Tuning()
+    beta: float = 0.0
+    stages: int = 0  # of moves
+    settling: int = 0  # those among them at a beta of 1
+    memory: float = 1.0  # how much the particles recall of where they were before those
+    last_step: np.ndarray = np.empty(0)  # the log weights that took them to 1
+    last_length: float = 0.0  # of that step in beta
+    is_done: bool = False
+
+    @property
+    def is_stuck(self) -> bool:
+        return self.settling >= _MOST_SETTLING
+
+    @property
+    def log_masses(self) -> np.ndarray:
+        """For each island."""
+        return weights.log_sums(self.log_weight) - math.log(self.log_weight.shape[1])
+
+
+class Tempering(NamedTuple):
+    density: Density
+    has_gradient: bool
+    mixture: Mixture
+    label: int
+    is_covered: bool  # whether the cover's own draws are known to reach all of the mode
+    is_crowded: bool  # whether it holds many modes, between which no particle will move
+
+    def begin(self, count: int, rng: np.random.Generator) -> Population:
+        cover = self.mixture.cover(self.label)
+        lp = self.density.values(position := cover.draw(count, rng))
+        undefined_at = position[~(lp < np.inf)]
+        radii = cover.laws[0].radii(undefined_at)
+        undefined_at = undefined_at[radii < min(radii.min(initial=np.inf) * 1.001, position.shape[1] + 16)][:1]
+        log_weight = np.full((ISLANDS, count // ISLANDS), self.mixture.log_shares[self.label])
+        position, lp, ratio, owner = self._placed(position, usable(lp))
+        return self._reweighed(Population(position, lp, ratio, owner, log_weight, undefined_at))
+
+    def _placed(self, position: np.ndarray, lp: np.ndarray) -> list[np.ndarray]:
+        logs = self.mixture.logs(position)
+        ratio = usable(lp - weights.log_sums(logs))
+        # Where no cover reaches, a particle has found a new part of its own mode.
+        owner = np.where(ratio > np.median(ratio) + 4, self.label, logs.argmax(axis=1))
+        return [each.reshape(ISLANDS, -1, *each.shape[1:]) for each in (position, lp, ratio, owner)]
+
+    def _reweighed(self, old: Population) -> Population:
+        ratios = old.ratio[old.ratio > max(-1e15, old.ratio.max() - 1e12)]  # Below lies a stand-in for −inf.
+        if not len(ratios):
+            return old._replace(log_weight=old.ratio, beta=1.0, is_done=True)
+        step = left = 1 - old.beta
+        worth = weights.effective_size(left * ratios) / len(ratios)
+        # In a few dimensions a cover's tails reach everywhere, so for a black box the weights alone must do.
+        enough = _GOOD if self.density.is_compiled or old.position.shape[2] > _FEW else _LAST_WORTH
+        is_direct = not old.stages and (
+            self.is_covered or (worth > enough and not weights.heavy_tail(weights.normalised(ratios)))
+        )
+        # The last step is measured from both of its ends, so it may be much longer than the others.
+        is_last = worth > max(_LAST_WORTH, 12 / len(ratios)) and not self.is_crowded
+        if not (is_direct or is_last or worth > _KEPT_WORTH or old.stages >= _MOST_STAGES):
+            step = _longest_step(ratios, left)
+        beta, last_step = (old.beta + step, old.last_step) if step < left else (1.0, step * old.ratio)
+        new = old._replace(log_weight=old.log_weight + step * old.ratio, beta=beta, is_done=is_direct)
+        return new._replace(last_step=last_step, last_length=step)
+
+    def _moved(self, start: Here, old: Population, rng: np.random.Generator) -> tuple[np.ndarray, Tuning]:
+        move, cover = moving.by_gradients if self.has_gradient else moving.by_values, self.mixture.cover(self.label)
+        if old.beta == 1:  # The density itself keeps the particles of all modes together right, and costs less.
+            return move(self.density, cover, start, old.tuning, rng)
+        target = Tempered(self.density, self.mixture, self.label, old.beta)
+        moved = move(target, cover, start._replace(lp=target.given(*start)), old.tuning, rng)
+        self.density.evaluations += target.evaluations * target.is_compiled
+        return moved
+
+    def stage(self, old: Population, rng: np.random.Generator) -> Population:
+        count, size = old.position.shape[1:]
+        log_masses = old.log_masses
+        # An island that has died out borrows particles, which keep its weight of zero.
+        homes = np.where(log_masses > -np.inf, np.arange(ISLANDS), log_masses.argmax())
+        rows = np.array([weights.in_order(old.log_weight[home], count // LEGS, rng) for home in homes])
+        if old.settling:  # The chains go on from their ends.
+            rows = np.tile(np.arange(LEGS - 1, count, LEGS), (ISLANDS, 1))
+        start = Here(old.position[homes[:, None], rows].reshape(-1, size), old.lp[homes[:, None], rows].ravel())
+        moved, tuning = self._moved(start, old, rng)
+        position, lp, ratio, owner = self._placed(moved := moved.reshape(-1, size), usable(self.density.values(moved)))
+        paths = np.dstack([old.ratio[homes[:, None], rows], ratio.reshape(ISLANDS, -1, LEGS)])
+        correlation = _correlations(paths[..., :-1].reshape(-1, 1), paths[..., 1:].reshape(-1, 1))
+        new = old._replace(
+            position=position,
+            lp=lp,
+            ratio=ratio,
+            owner=owner,
+            log_weight=np.repeat(log_masses[:, None], count, axis=1),
+            tuning=tuning.after(correlation, longest=16 if self.has_gradient else 16 + 4 * size),
+            stages=old.stages + 1,
+        )
+        if old.beta < 1:
+            return self._reweighed(new)
+        # A long arm of a mode gains its weight only as beta reaches 1, where no weighing can find it. Chains must.
+        is_home = (old.owner[homes[:, None], rows] == self.label) & (owner[:, LEGS - 1 :: LEGS] == self.label)
+        ends = start.position[is_home.ravel()], moved[LEGS - 1 :: LEGS][is_home.ravel()]
+        recall = 0.0 if self.is_crowded or is_home.sum() < ISLANDS else _correlations(*ends)
+        drifts = (paths[..., -1] - paths[..., 0]).mean(axis=1)
+        is_level = abs(drifts.mean()) <= 3 * drifts.std() / math.sqrt(ISLANDS - 1)
+        longer = tuning.after(max(correlation, recall ** (1 / LEGS)), longest=32 if self.has_gradient else 64 + 16 * size)
+        new = new._replace(settling=old.settling + 1, memory=old.memory * recall, tuning=longer)
+        return _bridged(new) if new.is_stuck or (is_level and new.memory < _FORGOTTEN) else new
+
+
+def _bridged(settled: Population) -> Population:
+    """With the last step of beta measured from both of its ends."""
+    before, after = settled.last_step, settled.last_length * settled.ratio
+    log_factor, of_before, of_after = bridge.solve(before, after, after.size / LEGS)
+    # Dividing by each island's own mean would bias it, so that is linearised about the mean of all.
+    backward = weights.normalised(weights.log_sums(of_after)) * ISLANDS
+    forward = weights.log_sums(of_before) - weights.log_sum(of_before) + math.log(ISLANDS)
+    as_weighed = weights.log_sums(before) - math.log(before.shape[1])
+    change = np.nan_to_num(log_factor + forward + np.log(np.maximum(2 - backward, 0.1)) - as_weighed)
+    return settled._replace(log_weight=settled.log_weight + change[:, None], is_done=True)
+
+
+def _longest_step(ratios: np.ndarray, most: float) -> float:
+    low, high = math.log(min(most, 0.1 / np.ptp(ratios))), math.log(most)
+    while high - low > 0.05:
+        middle = (low + high) / 2
+        is_short = weights.effective_size(math.exp(middle) * ratios) > _KEPT_WORTH * len(ratios)
+        low, high = (middle, high) if is_short else (low, middle)
+    return math.exp(low)
+
+
+def _correlations(before: np.ndarray, after: np.ndarray) -> float:
+    """The largest among the columns, less what chance adds to it."""
+    before, after = (each - each.mean(axis=0) for each in (before, after))
+    before, after = (np.clip(each / (abs(each).mean(axis=0) + 1e-300), -3, 3) for each in (before, after))
+    largest = ((before * after).sum(axis=0) / np.sqrt((before**2).sum(axis=0) * (after**2).sum(axis=0) + 1e-300)).max()
+    return max(0.0, float(largest - (1 - largest**2) * math.sqrt(2 * math.log(before.shape[1]) / len(before))))

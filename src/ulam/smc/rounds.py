@@ -1,0 +1,140 @@
+"""What a round of tempering, once for each law, gives: better laws, or draws."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ulam.smc import gaps
+from ulam.smc.cover import Mixture, cover
+from ulam.smc.law import Law
+from ulam.smc.population import ISLANDS, Population
+from ulam.stats import weights
+from ulam.targets.density import Density
+
+MATTERS = 1e-4  # the least share of the mass for which a mode is kept
+_OVERLAP = 0.06  # the say that one cover must have among the particles of another, for the two to be one mode
+_LEAST_YIELD = 1 / 128  # draws a particle
+
+
+class Harvest(NamedTuple):
+    """The particles of the laws that are finished. Their weights add up to the estimate of the constant."""
+
+    position: np.ndarray
+    lp: np.ndarray
+    log_weight: np.ndarray
+    label: np.ndarray  # of the cover that each came from
+    owner: np.ndarray  # and of the mode that it is in
+    log_masses: np.ndarray  # (law, island)
+    stages: np.ndarray
+    is_stuck: np.ndarray
+
+    @staticmethod
+    def empty(size: int) -> Harvest:
+        return Harvest(np.empty((0, size)), *np.empty((2, 0)), *np.empty((2, 0), int), np.empty((0, ISLANDS)), *np.empty((2, 0), int))
+
+    def plus(self, done: Population) -> Harvest:
+        position, count = done.position.reshape(done.lp.size, -1), done.lp.size
+        own = position, done.lp.ravel(), done.log_weight.ravel() - math.log(count), np.full(count, len(self.stages)), done.owner.ravel()
+        return Harvest(*map(np.concatenate, zip(self, (*own, done.log_masses[None], [done.stages], [done.is_stuck]))))
+
+    @property
+    def scatter(self) -> float:
+        """The relative variance of an island's mass."""
+        return float((weights.normalised(weights.log_sums(self.log_masses.T)) * ISLANDS).var(ddof=1))
+
+    def worth(self) -> float:
+        """The independent draws that would be as good, for the weights and for the modes' shares."""
+        masses = weights.normalised(self.log_masses)
+        shares = masses.sum(axis=1)
+        variance = ((masses - np.outer(shares, masses.sum(axis=0))) ** 2).sum() * ISLANDS / (ISLANDS - 1)
+        for_shares = shares @ (1 - shares) / (1.5 * variance) if variance > 1e-20 else math.inf
+        return min(weights.effective_size(self.log_weight), for_shares)
+
+    def draws(self, chains: int, rng: np.random.Generator) -> np.ndarray:
+        """Rows `(chain, draw)`, as many as the particles are worth.
+
+        The modes take turns at random. Within each, relatives stay together, so the usual diagnostics see their kinship.
+        """
+        count = chains * max(1, int(max(self.worth(), _LEAST_YIELD * len(self.lp)) / chains))
+        rows = weights.in_order(self.log_weight, count, rng)
+        mixed = np.empty_like(rows)
+        mixed[np.argsort(rng.permutation(self.label[rows]), kind="stable")] = rows
+        return mixed.reshape(chains, -1)
+
+
+class Refit(NamedTuple):
+    mixture: Mixture
+    is_covered: np.ndarray  # for each mode, whether its cover's own draws will do
+    is_settled: bool
+    typical: np.ndarray  # draws from the heaviest mode
+
+
+class _Group(NamedTuple):
+    log_mass: float
+    source: int  # the label that gave most of it
+    rows: np.ndarray  # of draws
+
+
+def refit(density: Density, old: Mixture, harvest: Harvest, regroups: bool, rng: np.random.Generator) -> Refit:
+    """Drop the modes that do not matter, join those that touch, part those that have come apart, and cover each afresh."""
+    groups = sorted(_groups(density, old, harvest, regroups, rng), key=lambda group: -group.log_mass)
+    floor, covers, gains, is_covered = weights.log_sum(harvest.log_weight) + math.log(MATTERS), [], [], []
+    for log_mass, source, rows in (groups := [group for group in groups if group.log_mass > floor]):
+        points, lp, before = harvest.position[rows], harvest.lp[rows], old.cover(source)
+        count = weights.effective_size(harvest.log_weight[harvest.label == source]) / (2 if harvest.stages[source] else 1)
+        new = cover(points, lp, count, before.laws[0], rng)
+        logs = [each.log_density(points) for each in (before, new)]
+        # Some of the gain comes of fitting to these very points.
+        gains.append(float(np.mean(logs[1] - logs[0])) - len(new.laws) * (points.shape[1] + 3) * points.shape[1] / 2 / count)
+        covers.append(new if gains[-1] > 0 else before)
+        # The mean weight among draws of the density is the inverse of what the cover's own draws are worth.
+        cost = np.exp(np.minimum(lp - logs[gains[-1] > 0] - log_mass, 50)).mean()
+        is_covered.append(cost < (4 if density.is_compiled else 12) and not harvest.is_stuck[source])
+    mixture = Mixture.of(covers, np.array([group.log_mass for group in groups]))
+    # A light mode gets few particles, so a poor cover of it costs little.
+    gains = np.array(gains) * np.sqrt(np.exp(mixture.log_shares - mixture.log_shares[0]))
+    is_settled = bool((gains < np.where(is_covered, 1.5, 0.5)).all()) and len(groups) <= old.modes
+    return Refit(mixture, np.array(is_covered), is_settled, harvest.position[groups[0].rows])
+
+
+def _groups(density: Density, old: Mixture, harvest: Harvest, regroups: bool, rng: np.random.Generator) -> Iterator[_Group]:
+    log_masses = weights.log_sums(harvest.log_masses) - math.log(ISLANDS)
+    rows = {}
+    for k in np.flatnonzero(log_masses > log_masses.max() + 2 * math.log(MATTERS)).tolist():
+        own = np.flatnonzero(harvest.label == k)
+        own = own[weights.in_order(harvest.log_weight[own], len(own), rng)]
+        is_home = harvest.owner[own] == k
+        rows[k] = own[is_home] if is_home.mean() > 0.25 else own
+    for joined in _touching(old, harvest, rows):
+        pooled = np.concatenate([rows[k] for k in joined])
+        labels, parts = harvest.label[pooled], [np.arange(len(pooled))]
+        shares = log_masses[labels] - np.log(np.bincount(labels)[labels])
+        if regroups and harvest.is_stuck[joined].any():
+            parts = gaps.split(density.values, harvest.position[pooled], harvest.lp[pooled], by_height=True)
+        for part in parts:
+            chosen = part[weights.in_order(shares[part], len(part), rng)]
+            yield _Group(weights.log_sum(shares[part]), int(np.bincount(labels[chosen]).argmax()), pooled[chosen])
+
+
+def _touching(mixture: Mixture, harvest: Harvest, rows: dict[int, np.ndarray]) -> list[list[int]]:
+    """Sets of labels among which some covers have a say where the particles of others lie."""
+    sets = {k: [k] for k in rows}
+    for k, own in rows.items():
+        logs = mixture.logs(harvest.position[own[:: -(-len(own) // 128)]])
+        for other in np.flatnonzero(np.exp(logs - weights.log_sums(logs)[:, None]).mean(axis=0) > _OVERLAP).tolist():
+            if other in sets and sets[other] is not sets[k]:
+                both = sets[k] + sets[other]
+                sets |= dict.fromkeys(both, both)
+    return [each for k, each in sets.items() if each[0] == k]
+
+
+def one_for_all(laws: list[Law]) -> Law:
+    """For more modes than could have a law each."""
+    means = np.array([law.mean for law in laws])
+    factor = np.hstack([(means - means.mean(axis=0)).T, *(law.factor for law in laws)]) / math.sqrt(len(laws))
+    scale = 1.5 * np.hypot.reduce(factor, axis=1)
+    return Law.of(means.mean(axis=0), scale, np.empty((0, len(scale))), np.empty(0), 8)

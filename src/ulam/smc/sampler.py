@@ -1,0 +1,225 @@
+"""Sequential Monte Carlo as a method that the driver can run.
+
+Each round tempers particles from every law of a mixture in turn. The first rounds fit the mixture, and count as warm-up.
+Later ones are independent of each other, and each gives a block of draws.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ulam.core.errors import InputError, Problem
+from ulam.mcmc import verdict
+from ulam.mcmc.sampler import Chunk, Plan
+from ulam.smc import rounds
+from ulam.smc.cover import Cover, Mixture
+from ulam.smc.law import Law
+from ulam.smc.population import ISLANDS, Population, Tempering
+from ulam.smc.rounds import Harvest
+from ulam.smc.search import MOST_MODES, Mode
+from ulam.smc.moving import LEGS
+from ulam.stats import weights
+from ulam.targets.density import Density
+from ulam.targets.starts import Starts
+
+_MOST_FITS = 10
+_MOST_NUMBERS = 1 << 23  # in the particles of a round
+_LISTED = 8
+
+
+class OneMode(Exception):
+    """Only one of the modes matters. `starts` are draws from it, in free coordinates."""
+
+    def __init__(self, starts: np.ndarray) -> None:
+        self.starts = starts
+
+
+class Ready(NamedTuple):
+    """Draws that have not been handed over. Each is `(chain, draw, ...)`."""
+
+    position: np.ndarray
+    lp: np.ndarray
+    label: np.ndarray
+
+
+class Rounds(NamedTuple):
+    keys: np.ndarray
+    position: np.ndarray
+    lp: np.ndarray
+    mixture: Mixture
+    population: Population  # of the law under way
+    harvest: Harvest  # of this round
+    ready: Ready
+    log_masses: np.ndarray  # (law, island): summed over the rounds that gave draws, each times its size
+    undefined_at: np.ndarray  # one row, or none
+    is_covered: np.ndarray = np.empty(0)  # for each mode, whether its cover needs no tempering
+    plan: Plan = Plan()
+    transitions: int = 0
+    steps: int = 0
+    fits: int = 0
+    size: int = 0  # the particles of this round
+    particles: int = 0  # of the finished rounds that gave draws
+    worth: float = 0.0  # and the independent draws that they were as good as
+    yielded: int = 0
+    stages: int = 0  # the most that a law took in the last round
+    was_stuck: bool = False  # whether some chains have failed to cross their mode
+    is_crowded: bool = False  # whether one law stands for more modes than could have their own
+
+
+class Sequential:
+    """It starts from the `modes`. If it `may_give_up`, it raises `OneMode` on finding that only one of them matters."""
+
+    capacity, engine_reason = 1 << 16, ""
+
+    def __init__(self, density: Density, has_gradient: bool, modes: list[Mode], may_give_up: bool) -> None:
+        self.density, self._has_gradient, self._modes, self._may_give_up = density, has_gradient, modes, may_give_up
+        self._unit, self._size = ISLANDS * LEGS, density.space.size
+        # The fewest particles from which a law can be fitted.
+        self._fewest = max(768 if density.is_compiled else 192, min(self._size, 128) * 16)
+
+    @property
+    def engine(self) -> str:
+        return self.density.engine
+
+    def blank(self, starts: Starts, keys: np.ndarray, warmup: int | None) -> Rounds:
+        nothing, position = np.empty(0), starts.position
+        mixture, population = Mixture(Law(*[nothing] * 6), nothing, nothing), Population(*[nothing] * 6, is_done=True)
+        ready = Ready(*[np.empty((len(keys), 0))] * 3)
+        return Rounds(keys, position, starts.lp, mixture, population, Harvest.empty(self._size), ready, nothing, position[:0])
+
+    def start(self, state: Rounds) -> Rounds:
+        laws, log_masses = [mode.law for mode in self._modes], np.array([mode.log_mass for mode in self._modes])
+        if is_crowded := len(laws) > MOST_MODES:
+            laws, log_masses = [rounds.one_for_all(laws)], np.zeros(1)
+        # The masses are rough so far, and a law with too little weight would be left no share of its own mode.
+        mixture = Mixture.of(list(map(Cover.of, laws)), np.maximum(log_masses, log_masses.max() - 3))
+        return state._replace(mixture=mixture, plan=Plan().then("fit", 1), is_crowded=is_crowded)
+
+    def advance(self, state: Rounds, count: int) -> tuple[Rounds, Chunk]:
+        """A transition of warm-up is one stage of one law. Later such stages make no transition at all."""
+        if state.plan.stage:
+            state = self._step(state)._replace(transitions=state.transitions + 1)
+            return state, _chunk(Ready(state.position[:, None], state.lp[:, None], np.zeros((len(state.lp), 1), int)))
+        if not state.ready.lp.size:
+            state = self._step(state)
+            state = self._reaped(state) if len(state.harvest.stages) == state.mixture.modes else state
+        given, rest = (Ready(*(each[:, part] for each in state.ready)) for part in (slice(count), slice(count, None)))
+        if given.lp.size:
+            state = state._replace(position=given.position[:, -1], lp=given.lp[:, -1], ready=rest)
+        return state._replace(transitions=state.transitions + given.lp.shape[1]), _chunk(given)
+
+    def _generator(self, state: Rounds, purpose: int) -> np.random.Generator:
+        return np.random.default_rng([*state.keys[0].tolist(), state.steps, purpose])
+
+    def _step(self, state: Rounds) -> Rounds:
+        label, old, rng = len(state.harvest.stages), state.population, self._generator(state, 0)
+        is_covered = not state.plan.stage and bool(state.is_covered[label])
+        tempering = Tempering(self.density, self._has_gradient, state.mixture, label, is_covered, state.is_crowded)
+        with np.errstate(all="ignore"):
+            new = tempering.begin(self._count(state, label), rng) if old.is_done else tempering.stage(old, rng)
+        state = state._replace(population=new, steps=state.steps + 1)
+        if not new.is_done:
+            return state
+        undefined_at = np.concatenate([state.undefined_at, new.undefined_at[: not state.plan.stage]])[:1]
+        spent = Population(*[np.empty(0)] * 6, is_done=True)
+        return state._replace(harvest=state.harvest.plus(new), population=spent, undefined_at=undefined_at)
+
+    def _count(self, state: Rounds, label: int) -> int:
+        if state.plan.stage:
+            count = self._fewest * (4 if state.is_crowded else 1)
+        else:
+            count = max(state.size * math.exp(state.mixture.log_shares[label]), self._fewest / 4)
+        return self._unit * math.ceil(count / self._unit)
+
+    def learn(self, state: Rounds, window: Chunk) -> Rounds:
+        if len(state.harvest.stages) < state.mixture.modes:
+            return state._replace(plan=state.plan.then("fit", 1))
+        harvest, rng = self._checked(state.harvest), self._generator(state, 1)
+        with np.errstate(all="ignore"):
+            mixture, is_covered, is_settled, typical = rounds.refit(self.density, state.mixture, harvest, not state.is_crowded, rng)
+        position = typical[rng.integers(len(typical), size=len(state.keys))]
+        if self._may_give_up and mixture.modes == 1 and not state.is_crowded:
+            raise OneMode(position)
+        # Islands must be large enough for their scatter to be a fair guide to the error.
+        size = max(2 * self._fewest, len(harvest.lp) / len(harvest.stages) * harvest.scatter / 0.05)
+        state = state._replace(
+            mixture=mixture,
+            is_covered=is_covered,
+            harvest=Harvest.empty(self._size),
+            fits=state.fits + 1,
+            size=int(min(size, _MOST_NUMBERS / self._size)),
+            log_masses=np.full((mixture.modes, ISLANDS), -np.inf),
+        )
+        is_over = is_settled or state.fits >= _MOST_FITS
+        return state._replace(plan=state.plan.then("", 0) if is_over else state.plan.then("fit", 1))
+
+    def _checked(self, harvest: Harvest) -> Harvest:
+        if harvest.log_weight.max() == -np.inf:
+            raise InputError(
+                f"SMC needs {self.density.user.name} to be positive on some region, but it is zero at all of "
+                f"{len(harvest.lp):,} points around its modes. Leave method out."
+            )
+        return harvest
+
+    def _reaped(self, state: Rounds) -> Rounds:
+        harvest = self._checked(state.harvest)
+        rows, particles = harvest.draws(len(state.keys), self._generator(state, 1)), state.particles + state.size
+        return state._replace(
+            ready=Ready(harvest.position[rows], harvest.lp[rows], harvest.owner[rows]),
+            harvest=Harvest.empty(self._size),
+            log_masses=np.logaddexp(state.log_masses, harvest.log_masses + math.log(state.size)),
+            particles=particles,
+            worth=state.worth + min(harvest.worth(), rows.size),
+            yielded=state.yielded + rows.size,
+            was_stuck=state.was_stuck or bool(harvest.is_stuck.any()),
+            stages=int(harvest.stages.max()),
+            # Larger rounds keep the bias of each below the error of all.
+            size=int(min(max(state.size, particles / (2 if self.density.is_compiled else 4)), _MOST_NUMBERS / self._size)),
+        )
+
+    def remedy(self, state: Rounds, needed: float) -> None:
+        return None
+
+    def problems(self, state: Rounds, slow: bool) -> list[Problem]:
+        problems = [problem for at in state.undefined_at for problem in verdict.of_undefined(self.density, at)]
+        shares = weights.normalised(weights.log_sums(state.log_masses.T))
+        if state.worth < state.yielded / 2 or shares @ shares > 0.25:
+            message = (
+                "Independent islands of particles disagree on the mass, so neither it nor the modes' weights are as "
+                "precise as the errors say. Choose parameters in which each mode is more nearly Gaussian."
+            )
+            problems.append(Problem("uneven_islands", message))
+        if state.was_stuck:
+            message = (
+                "The particles moved too slowly to cross one of the modes, so a part of it may have too little weight. "
+                "Choose parameters that depend less on each other."
+            )
+            problems.append(Problem("not_mixed", message))
+        return problems
+
+    def describe(self, state: Rounds) -> str:
+        return f"SMC in {state.stages + 1} stage{'s' * bool(state.stages)}"
+
+    def findings(self, state: Rounds) -> dict[str, float]:
+        if not state.particles:
+            return {}
+        log_z, error = weights.log_mean(weights.log_sums(state.log_masses.T) - math.log(state.particles))
+        modes = math.inf if state.is_crowded else len(state.log_masses)
+        return {"modes": modes, "log_z": log_z, "log_z_error": error, "log_z_freedom": ISLANDS - 1}
+
+    def modes(self, state: Rounds) -> list[str]:
+        """Lines for the summary."""
+        if state.is_crowded:
+            return [f"It found more than {MOST_MODES} modes, and tempered from one law that covers them all."]
+        shares = weights.normalised(weights.log_sums(state.log_masses) if state.particles else state.mixture.log_shares)
+        lines = [f"It found {len(shares)} mode{'s' * (len(shares) > 1)}:"]
+        for k, share in enumerate(shares[:_LISTED]):
+            lines.append(f"  {k}: {share:7.2%} around {self.density.space.describe(state.mixture.cover(k).laws[0].mean, digits=3)}")
+        return lines + [f"  and {shares[_LISTED:].sum():.2%} in the rest"] * (len(shares) > _LISTED)
+
+
+def _chunk(draws: Ready) -> Chunk:
+    return Chunk(draws.position, {"lp": draws.lp, "mode": draws.label, "diverging": np.zeros(draws.lp.shape, bool)})

@@ -1,0 +1,85 @@
+"""Look over the warm-up of Markov chains for signs of separate modes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ulam.core.space import Space
+from ulam.mcmc.sampler import Chunk, generator_at, spread_between
+from ulam.smc import gaps, law, search
+from ulam.smc.search import Effort, Mode, Search
+from ulam.stats.weights import normalised
+from ulam.targets.density import Density
+
+_FEWEST_DRAWS, _MOST_DRAWS = 48, 1024
+_WORTH_A_WORD = 1e-3  # of the mass
+
+
+@dataclass
+class Scout:
+    """If it is `thorough`, the search for modes may cost as much as the chains' warm-up. Otherwise, a small part of it."""
+
+    density: Density
+    has_gradient: bool
+    hints: np.ndarray  # free coordinates
+    is_thorough: bool
+
+    def review(self, state: Any, window: Chunk) -> tuple[list[Mode], int]:
+        """The modes, and how many of them, at the front, have chains in them. None while it is too soon to tell."""
+        (chains, length, size), is_over = window.positions.shape, not state.plan.stage
+        # Chains that move slowly along one curved ridge also lie apart, for a while.
+        patience = 24 if self.has_gradient else 60
+        if not is_over and not (state.plan.stage == "settle" and length >= patience):
+            return [], 0
+        if chains * length < _FEWEST_DRAWS and not self.is_thorough:
+            return [], 0
+        step = -(-chains * length // max(_MOST_DRAWS, 8 * size))
+        points, lp = window.positions[:, ::step].reshape(-1, size), window.stats["lp"][:, ::step].ravel()
+        groups, is_long = [np.arange(len(lp))], length >= 3 * patience
+        with np.errstate(all="ignore"):
+            # An ensemble may have learnt to jump between modes, so its chains can agree and yet be in several.
+            if (is_over and not self.has_gradient) or spread_between(window.positions) > 2:
+                groups = gaps.split(self.density.values, points, lp, by_height=is_long)
+            # A lone chain is more likely to be on its way than to have a mode to itself.
+            if not is_over and (len(groups) == 1 or not (is_long or sorted(map(len, groups))[-2] > 0.15 * len(lp))):
+                return [], 0
+            return self._modes(state, [(points[rows], lp[rows]) for rows in groups]), len(groups)
+
+    def _modes(self, state: Any, clouds: list[tuple[np.ndarray, np.ndarray]]) -> list[Mode]:
+        prior = law.of_metric(state.metric) if self.has_gradient else None
+
+        def fitted(points: np.ndarray, lp: np.ndarray) -> Mode:
+            return Mode.of_draws(law.fit(points, len(np.unique(points[:, 0])) / 2, prior), points, lp)
+
+        # Nearly always there is one mode, and then a rough law will do.
+        rough = prior and len(clouds) == 1 and not self.is_thorough
+        modes = [Mode.of_draws(law.resized(prior, each[0]), *each) if prior and rough else fitted(*each) for each in clouds]
+        if self.density.space.size <= search.LARGEST:
+            hints = self.hints[np.isfinite(self.hints).all(axis=1)]
+            modes = Search(self.density, self.has_gradient, hints, generator_at(state)).run(modes, *self._efforts())
+        return [fitted(*clouds[0]), *modes[1:]] if rough and len(modes) > 1 else modes
+
+    def _efforts(self) -> tuple[Effort, Effort]:
+        spent = self.density.evaluations
+        if not self.density.is_compiled:
+            later = Effort(0.1 * spent + 300, 256, 16)
+            return later if self.is_thorough else Effort(0.05 * spent + 100, 256, 8), later
+        cheap = (1 << 22) / self.density.means.work
+        later = Effort(spent + 8 * cheap, 1024, 48)
+        return later if self.is_thorough else Effort(0.12 * spent + cheap, 256, 12), later
+
+
+def missed(modes: list[Mode], visited: int, space: Space) -> str:
+    """A message about the heaviest of the modes that have no chain, if it matters."""
+    if len(modes) <= visited:
+        return ""
+    shares = normalised(np.array([mode.log_mass for mode in modes]))
+    if shares[k := visited + int(shares[visited:].argmax())] < _WORTH_A_WORD:
+        return ""
+    return (
+        f"There is another mode at {space.describe(modes[k].summit, digits=3)}, with roughly {shares[k]:.2%} of the "
+        "mass, and no chain is in it. Leave out method= and draws=, or pass method=ulam.SMC(), to weigh the modes."
+    )

@@ -1,0 +1,180 @@
+"""Look for modes other than those that chains have found.
+
+Many dispersed points climb by their gradients. Most soon fall in with a known mode. The few that do not are measured by
+Newton's steps, and count if their mass does.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from ulam.exact.search import usable
+from ulam.integration import climbing, peaks
+from ulam.integration.product import Product
+from ulam.smc.ascent import Climbers, ascend
+from ulam.smc.gaps import are_parted
+from ulam.smc.law import Law
+from ulam.stats.weights import log_sum
+from ulam.targets.density import Density
+from ulam.targets.terrain import Means, Terrain
+
+LARGEST = 256  # dimensions
+MOST_MODES = 64
+_NEGLIGIBLE = math.log(1e-6)  # Masses are rough here, so this is far less than what matters in the end.
+
+
+class Mode(NamedTuple):
+    law: Law
+    log_mass: float
+    height: float  # the most that the log density should be there
+    summit: np.ndarray  # the highest point known
+
+    @staticmethod
+    def of_draws(law: Law, points: np.ndarray, lp: np.ndarray) -> Mode:
+        log_mass = math.log(len(lp)) - log_sum(law.log_density(points) - lp)
+        return Mode(law, log_mass, max(lp.max(), log_mass + law.log_constant), points[lp.argmax()])
+
+    def surrounds(self, points: np.ndarray) -> np.ndarray:
+        size = len(self.summit)
+        return self.law.radii(points) < size + 6 * math.sqrt(size) + 8
+
+    def explains(self, points: np.ndarray, lp: np.ndarray) -> np.ndarray:
+        return self.surrounds(points) & (lp < self.height + 2 + math.sqrt(len(self.summit)))
+
+
+class Effort(NamedTuple):
+    evaluations: float  # for one round of climbing
+    starts: int
+    steps: int
+
+
+class Search:
+    def __init__(self, density: Density, has_gradient: bool, hints: np.ndarray, rng: np.random.Generator) -> None:
+        self._density, self._has_gradient, self._hints, self._rng = density, has_gradient, hints, rng
+        self._size, self._means = density.space.size, density.means
+
+    def run(self, known: list[Mode], first: Effort, later: Effort) -> list[Mode]:
+        """The known modes and any others. With several, it goes on until two rounds in a row find no more."""
+        modes, in_vain, effort = list(known), 0, later if len(known) > 1 else first
+        while len(modes) <= MOST_MODES:
+            before = len(modes)
+            modes = self._measured(modes, *self._climbed(modes, effort), effort)
+            in_vain, effort = (in_vain + 1) * (len(modes) == before), later
+            if len(modes) == 1 or in_vain >= 1 + (len(modes) > 2) + len(modes) // 16:
+                break
+        return modes
+
+    def _scattered(self, modes: list[Mode], count: int) -> np.ndarray:
+        """Points made of the numbers in the formula, mirror images of the modes, and points far and wide."""
+        space, rng, size, share = self._density.space, self._rng, self._size, max(2, count // 4)
+        means = Means(64 * share, 0, self._means.landmarks)
+        marks = space.unconstrain(peaks.landmark_points(space, means, rng, borders=False, most=share))
+        centres = np.array([mode.law.mean for mode in modes])
+        chosen = centres[rng.integers(len(modes), size=share)]
+        # A function in Python may be slow or may fail far away, so it is asked only about nearer points.
+        is_safe = self._density.is_compiled
+        sizes = 10 ** rng.uniform(0, 2 if is_safe else 1, (share, 1))
+        wide = Product.plain(space).free(space, rng.uniform(0.02, 0.98, (share, size)))
+        points = [
+            self._hints,
+            centres,
+            -centres,
+            marks,
+            chosen + modes[0].law.spread(4 * sizes * rng.standard_normal((share, size))),
+            np.where(space.is_bounded, wide, rng.uniform(-1.5, 1.5, (share, size)) * sizes),
+            (chosen * rng.choice([-1, 1], chosen.shape))[: share // 3],
+            peaks.crossed(rng, centres, share // 3),
+        ]
+        table = np.vstack(points)
+        return table[np.isfinite(table).all(axis=1)]
+
+    def _heights(self, points: np.ndarray) -> np.ndarray:
+        return usable(self._density.probe(points, False)[0])
+
+    def _climbed(self, modes: list[Mode], effort: Effort) -> tuple[np.ndarray, np.ndarray]:
+        """Where the climbers that met no known mode got to, and their heights."""
+        frame, cost = max(modes, key=lambda mode: mode.log_mass).law, 1 if self._has_gradient else self._size + 1
+        x, left = self._scattered(modes, int(min(effort.starts, effort.evaluations / 4))), effort.evaluations
+        if len(x) * cost * effort.steps > left:
+            left -= len(x)
+            x = self._screened(modes, x, count=int(max(2, left / cost / 7)))
+        climbers, stint = Climbers.at(x, frame), 1 if not self._density.is_compiled else 6 if len(x) * cost * effort.steps > left else 12
+        ends, rows = climbers, np.arange(len(x))
+        for turn in range(0, effort.steps, stint):
+            if not len(rows):
+                break
+            climbers, left = ascend(self._density, self._has_gradient, frame, climbers, stint), left - stint * cost * len(rows)
+            ends.position[rows], ends.lp[rows] = climbers[:2]
+            is_moving = (abs(climbers.gain) > 0.01) | (turn + stint < 3)
+            goes_on = np.flatnonzero(_are_open(modes, *climbers[:2]) & is_moving)
+            goes_on = goes_on[np.argsort(-climbers.lp[goes_on])[: max(0, int(left / cost / (stint + 1)))]]
+            climbers, rows = climbers.take(goes_on), rows[goes_on]
+        is_open = _are_open(modes, *ends[:2])
+        return ends.position[is_open], ends.lp[is_open]
+
+    def _screened(self, modes: list[Mode], points: np.ndarray, count: int) -> np.ndarray:
+        """Half are those that stand highest above what the known modes would give them, and half are any."""
+        lp = self._heights(points)
+        depths = np.min([(mode.height - lp) / (mode.law.radii(points) + self._size) for mode in modes], axis=0)
+        rows = np.flatnonzero((lp > -np.inf) & _are_open(modes, points, lp))
+        rows = rows[np.argsort(depths[rows])]
+        return points[np.append(rows[: count // 2], self._rng.permutation(rows[count // 2 :])[: count // 2])]
+
+    def _measured(self, modes: list[Mode], points: np.ndarray, lp: np.ndarray, effort: Effort) -> list[Mode]:
+        """With those of the points' summits that matter."""
+        size, density, best = self._size, self._density, max(modes, key=lambda mode: mode.log_mass)
+        # A mode may be wider and lower than the known ones, and a climber may be short of its top.
+        rows = np.flatnonzero(lp > min(mode.height for mode in modes) - max(10, effort.steps) * (size + 3) / 2)
+        rows = self._distinct(modes, points, lp, rows[np.argsort(-lp[rows])], most=max(2, effort.steps // 4))
+        if not len(rows):
+            return modes
+        gradients = (lambda free: density.probe(free, True)) if self._has_gradient else None
+        terrain = Terrain("", density.space, lambda free: self._heights(free)[:, None], self._means, gradients)
+        centre, height, modes = points[rows], lp[rows], list(modes)
+        frame = np.tile(best.law.factor, (len(rows), 1, 1))
+        for turn in range(2 * effort.steps):
+            before = height
+            centre, frame, height, is_moving = climbing.step(terrain, centre, frame, height, 0 * rows[: len(height)], 0.05)
+            masses = height + np.linalg.slogdet(frame)[1] + size / 2 * math.log(2 * math.pi)
+            floor = max(mode.log_mass for mode in modes) + _NEGLIGIBLE
+            for k in np.flatnonzero((~is_moving | (turn == 2 * effort.steps - 1)) & (masses > floor)):
+                if self._is_new(modes, centre[k], height[k], masses[k], has_arrived=not is_moving[k]):
+                    modes.append(Mode(Law.of_factor(centre[k], frame[k]), masses[k], height[k], centre[k]))
+            may_matter = masses + 4 * (height - before) + size * (turn < 1) > floor
+            goes_on = is_moving & may_matter & _are_open(modes, centre, height)
+            centre, frame, height = centre[goes_on], frame[goes_on], height[goes_on]
+            if not goes_on.any():
+                break
+        return modes
+
+    def _distinct(self, modes: list[Mode], points: np.ndarray, lp: np.ndarray, rows: np.ndarray, most: int) -> np.ndarray:
+        """Of these rows, the first few that valleys part from the known modes and from each other."""
+        rows = rows[: 4 * most]
+        if len(rows):
+            nearest = np.argmin([mode.law.radii(points[rows]) for mode in modes], axis=0)
+            summits = np.array([mode.summit for mode in modes])[nearest]
+            heights = np.array([mode.height for mode in modes])[nearest]
+            is_spike = lp[rows] > heights
+            lower = np.minimum(lp[rows], self._heights(summits))
+            rows = rows[is_spike | are_parted(self._heights, points[rows], summits, lower)]
+        chosen = []
+        while len(rows) and len(chosen) < most:
+            chosen.append(rows[0])
+            if len(rows := rows[1:]):
+                rows = rows[are_parted(self._heights, points[rows], points[chosen[-1]], lp[rows])]
+        return np.array(chosen, int)
+
+    def _is_new(self, modes: list[Mode], centre: np.ndarray, height: float, mass: float, has_arrived: bool) -> bool:
+        if not _are_open(modes, centre[None], np.array([height]))[0]:
+            return False
+        # Among the draws, only a true summit that is far narrower than they are is a mode of its own.
+        around = [mode for mode in modes if mode.surrounds(centre[None])[0]]
+        return not around or (has_arrived and mass > around[0].log_mass + _NEGLIGIBLE / 2)
+
+
+def _are_open(modes: list[Mode], points: np.ndarray, lp: np.ndarray) -> np.ndarray:
+    return ~reduce(np.logical_or, (mode.explains(points, lp) for mode in modes))
