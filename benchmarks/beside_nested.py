@@ -45,7 +45,9 @@ def with_nautilus(case, patience):
         sampler = nautilus.Sampler(
             lambda u: (2 * u - 1) * case.reach, case.log_density, case.size, live, n_networks=1, vectorized=True, seed=0
         )
-        seconds, is_finished = timed(lambda sampler=sampler: sampler.run(n_eff=ERROR**-2, f_live=0.05, timeout=patience))
+        seconds, is_finished = timed(
+            lambda sampler=sampler: sampler.run(n_eff=ERROR**-2, f_live=0.05, timeout=patience)
+        )
         if not is_finished:
             break
         if abs(sampler.log_z + case.size * math.log(2 * case.reach) - case.log_z) < 3 * ERROR:
@@ -69,11 +71,15 @@ def main():
             continue
         first, own, _ = with_ulam(case, case.log_density)
         _, _, calls = with_ulam(case, ulam.opaque(case.log_density, vectorized=True))
-        scaled, (seconds, their_calls, is_right) = with_dynesty(case, options.patience), with_nautilus(case, options.patience)
+        scaled, (seconds, their_calls, is_right) = (
+            with_dynesty(case, options.patience),
+            with_nautilus(case, options.patience),
+        )
         bound = "" if is_right else ">"
         print(
             f"{case.name}: ulam {own:.3f} s (first {first:.1f}), dynesty {scaled:.0f}, nautilus {bound}{seconds:.1f}:",
-            f"{min(scaled, seconds) / own:.0f} times | calls {calls:,} and {bound}{their_calls:,}: {calls / their_calls:.2f}",
+            f"{min(scaled, seconds) / own:.0f} times;",
+            f"calls {calls:,} and {bound}{their_calls:,}: {calls / their_calls:.2f}",
             flush=True,
         )
 

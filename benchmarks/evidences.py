@@ -46,7 +46,13 @@ def rosenbrock(size):
     inner = np.ones(len(grid))
     for _ in range(size - 1):
         inner = links @ inner
-    return Case(f"Rosenbrock, {size}", lambda x: np.sum(link(x[..., :-1], x[..., 1:]), axis=-1), size, 5, np.log(weights @ inner))
+    return Case(
+        f"Rosenbrock, {size}",
+        lambda x: np.sum(link(x[..., :-1], x[..., 1:]), axis=-1),
+        size,
+        5,
+        np.log(weights @ inner),
+    )
 
 
 def shells(size, radius=2.0, width=0.1):
@@ -56,8 +62,12 @@ def shells(size, radius=2.0, width=0.1):
         left, right = (-((np.sqrt(squares(x - c)) - radius) ** 2) / (2 * width**2) for c in (-centre, centre))
         return np.logaddexp(left, right)
 
-    radial = integrate.quad(lambda r: r ** (size - 1) * np.exp(-((r - radius) ** 2) / (2 * width**2)), 0, 4, points=[radius])
-    return Case(f"shells, {size}", log_density, size, 6, np.log(4 * np.pi ** (size / 2) / special.gamma(size / 2) * radial[0]))
+    radial = integrate.quad(
+        lambda r: r ** (size - 1) * np.exp(-((r - radius) ** 2) / (2 * width**2)), 0, 4, points=[radius]
+    )
+    return Case(
+        f"shells, {size}", log_density, size, 6, np.log(4 * np.pi ** (size / 2) / special.gamma(size / 2) * radial[0])
+    )
 
 
 def mixture(size, narrow=0.3):
@@ -80,7 +90,9 @@ def regression(size, rows=100):
     covariance = np.eye(rows) + design @ design.T
     log_z = -(y @ np.linalg.solve(covariance, y) + np.linalg.slogdet(2 * np.pi * covariance)[1]) / 2
     constant = (rows + size) / 2 * np.log(2 * np.pi)
-    return Case(f"regression, {size}", lambda b: -(squares(y - b @ design.T) + squares(b)) / 2 - constant, size, 5, log_z)
+    return Case(
+        f"regression, {size}", lambda b: -(squares(y - b @ design.T) + squares(b)) / 2 - constant, size, 5, log_z
+    )
 
 
 def cases():

@@ -53,7 +53,9 @@ class Linear(NamedTuple):
             ahead = move @ covariance @ move.T + self.noise
             gain, (later, spread) = covariance @ move.T @ np.linalg.inv(ahead), smooth[0]
             smooth.insert(0, (mean + gain @ (later - move @ mean), covariance + gain @ (spread - ahead) @ gain.T))
-        moments = [(np.array([m for m, _ in each]), np.array([np.diag(c) for _, c in each])) for each in (steps, smooth)]
+        moments = [
+            (np.array([m for m, _ in each]), np.array([np.diag(c) for _, c in each])) for each in (steps, smooth)
+        ]
         return log_likelihood, *moments
 
 
@@ -61,7 +63,9 @@ def autoregression(memory=0.9, noise=1.0, blur=0.5):
     return Linear(*(np.array([[x]]) for x in (memory, noise**2, 1.0, blur**2)))
 
 
-TRACKING = Linear(np.eye(4) + np.eye(4, k=2), np.kron([[1 / 3, 0.5], [0.5, 1]], np.eye(2)) / 10, np.eye(2, 4), np.eye(2))
+TRACKING = Linear(
+    np.eye(4) + np.eye(4, k=2), np.kron([[1 / 3, 0.5], [0.5, 1]], np.eye(2)) / 10, np.eye(2, 4), np.eye(2)
+)
 LEVEL, MEMORY, SHOCK = -1.0, 0.97, 0.18
 
 

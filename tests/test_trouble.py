@@ -89,9 +89,9 @@ def problems_of(*arguments, **options):
     return draws, dict(draws.problems)
 
 
-def test_separate_modes_are_reported():
+def test_chains_that_must_stay_in_separate_modes_are_reported():
     space = {"calm": ulam.real(), "split": ulam.real()}
-    _, problems = problems_of(lambda calm, split: -(calm**2) - (abs(split) - 10) ** 2, space)
+    _, problems = problems_of(lambda calm, split: -(calm**2) - (abs(split) - 10) ** 2, space, method=ulam.NUTS())
     assert "split" in problems["not_mixed"]
     assert "calm" not in problems["not_mixed"]
 

@@ -234,4 +234,6 @@ class Filtered:
             f"last mean       {Estimate(mean.value[-1], mean.error[-1], 0)}",
             f"least ESS       {ess.min():,.0f}, at t = {ess.argmin()}",
         ]
-        return "\n".join(lines + ([f"Problem ({each.kind}): {each}" for each in self.problems] or ["No problems found."]))
+        return "\n".join(
+            lines + ([f"Problem ({each.kind}): {each}" for each in self.problems] or ["No problems found."])
+        )

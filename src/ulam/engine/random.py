@@ -60,7 +60,10 @@ def coarse_normal(key: Array, major: Any, size: int, first: int) -> Array:
     """The same in half the time, from `size` counters. A pair has 40 bits for its radius, so none is beyond 7.5."""
     pairs = np.uint32(first) + lax.iota(jnp.uint32, (size + 1) // 2)
     high, low = (word.astype(jnp.uint64) for word in words(key, major, pairs))
-    radii, angles = from_bits((high << 20) | ((low >> 24) << 12) | 2047), from_bits(((low & 0xFFFFFF) << 28) | (1 << 27))
+    radii, angles = (
+        from_bits((high << 20) | ((low >> 24) << 12) | 2047),
+        from_bits(((low & 0xFFFFFF) << 28) | (1 << 27)),
+    )
     return box_muller(radii, angles)[:size]
 
 

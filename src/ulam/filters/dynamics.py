@@ -32,7 +32,7 @@ def step(call: Callable[..., Any], is_first: bool, is_seen: bool, is_guided: boo
 
 
 class Dynamics:
-    """For the `observations` from time `first` on. `states` are a few of the particles before that, if there are any."""
+    """For the `observations` from time `first` on. `states` are a few of the particles before that, if any."""
 
     def __init__(self, model: StateSpace, first: int, observations: np.ndarray, states: np.ndarray | None) -> None:
         self._model, self.is_guided, self._parts = model, model.propose is not None, dict[str, Part]()
@@ -55,7 +55,9 @@ class Dynamics:
             return result
 
         for row in rows:
-            step(noted, not first + row, self.is_seen[row], self.is_guided, x=states, y=observations[row], t=first + row)
+            step(
+                noted, not first + row, self.is_seen[row], self.is_guided, x=states, y=observations[row], t=first + row
+            )
         self._compile(cases)
 
     def _part(self, name: str) -> Part:

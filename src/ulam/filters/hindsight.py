@@ -67,5 +67,5 @@ def _tally(shares: np.ndarray, states: np.ndarray, strands: int) -> np.ndarray:
     places = np.arange(len(shares)) * (room := -(-len(shares) // strands) * strands) // len(shares)
     weights, table = np.zeros(room), np.zeros((room, states.shape[1]))
     weights[places], table[places] = shares, states
-    weights = weights.reshape(strands, -1)
-    return weigh(weights, 0.0, 0 * weights, table.reshape(*weights.shape, -1))[1].T
+    rows = weights.reshape(strands, -1)
+    return weigh(rows, 0.0, 0 * rows, table.reshape(*rows.shape, -1))[1].T

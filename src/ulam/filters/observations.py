@@ -13,7 +13,7 @@ def as_observations(given: Any, first: int = 0) -> np.ndarray:
         if hasattr(given, "to_numpy") and np.asarray(given).dtype == object:  # pandas has missing values of its own.
             given = given.astype("Float64").to_numpy(float, na_value=np.nan)
         if isinstance(given, np.ma.MaskedArray):
-            given = given.astype(float).filled(np.nan)
+            given = np.ma.filled(given.astype(float), np.nan)
         array = np.array(given) if hasattr(given, "__array__") else _stacked(list(given))
         array = array.astype(float) if array.dtype == object else array
         array = array.astype(np.int64 if array.dtype.kind in "biu" else float, casting="same_kind")
@@ -24,7 +24,9 @@ def as_observations(given: Any, first: int = 0) -> np.ndarray:
         ) from None
     if np.isinf(array).any():
         row = np.argwhere(np.isinf(array))[0, 0]
-        raise InputError(f"observations must be finite, or NaN if missing, but at t={first + row} there is {array[row]}.")
+        raise InputError(
+            f"observations must be finite, or NaN if missing, but at t={first + row} there is {array[row]}."
+        )
     return array
 
 

@@ -43,7 +43,9 @@ class Part:
         try:
             return self._function(*[rng] * self._draws, *own.values())
         except Exception as error:
-            error.add_note(f"ulam called {self.name}{' at ' * bool(own)}{describe({name: given[name] for name in own})}")
+            error.add_note(
+                f"ulam called {self.name}{' at ' * bool(own)}{describe({name: given[name] for name in own})}"
+            )
             raise
 
     def at_each(self, rng: Any, count: int, **given: Any) -> np.ndarray:
@@ -54,9 +56,11 @@ class Part:
             else:
                 varying = [name for name in ("to", "x") if name in self._takes]
                 results = [self._call(rng, given | {name: given[name][k] for name in varying}) for k in range(count)]
-                results = [each if self._draws or isinstance(each, float) else one_number(self.name, each) for each in results]
+                results = [
+                    each if self._draws or isinstance(each, float) else one_number(self.name, each) for each in results
+                ]
         interrupts.check()
-        ArrayCaller.checked(self.name, results[0] if np.iterable(results) else results)
+        ArrayCaller.checked(self.name, results if self._is_vectorized else results[0])
         try:
             array = np.array(results)
         except ValueError:
@@ -80,16 +84,20 @@ class Part:
             return {"": np.stack(state) if isinstance(state, list | tuple) and is_traced(state) else state} | rng.tape
 
         counters = np.zeros((len(cases), 2), np.uint32), np.arange(len(cases))
-        own = [*counters, *(np.array([case[name] for case in cases]) for name in self._takes)]
+        own: list[np.ndarray] = [*counters, *(np.array([case[name] for case in cases]) for name in self._takes)]
         found = trace(self._function, [jax.ShapeDtypeStruct(each.shape[1:], each.dtype) for each in own], call)
         if (closure := found.closure) is None:
             self.obstacle = f"{self.name} {found.obstacle}"
             return
-        check = _checks.get((closure.key, requested_engine()), lambda: Batched(closure.function, closure.data, own, threads=False))
+        check = _checks.get(
+            (closure.key, requested_engine()), lambda: Batched(closure.function, closure.data, own, threads=False)
+        )
         results, *tapes = check(closure.data, own)
         with in_double_precision():
             for k, case in enumerate(cases):
-                if not self._agrees(results[k], Replay({label: tape[k] for label, tape in zip(found.names[1:], tapes)}), case):
+                if not self._agrees(
+                    results[k], Replay({label: tape[k] for label, tape in zip(found.names[1:], tapes)}), case
+                ):
                     self.obstacle = f"{self.name} does not do the same when compiled"
                     return
         self.closure, self.dtype = closure, results.dtype

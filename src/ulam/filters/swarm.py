@@ -74,13 +74,17 @@ class Swarm:
     def __init__(self, count: int, size: int, key: np.ndarray) -> None:
         self.count, self._key = count, key
         room = 1 << (count - 1).bit_length()  # Sizes are rounded up, so that many counts share compiled code.
-        self.length = max(1, min(_LONGEST_STRAND, 1 << room.bit_length() // 2 >> (room < 64), 1 << (4096 // size).bit_length() >> 1))
+        self.length = max(
+            1, min(_LONGEST_STRAND, 1 << room.bit_length() // 2 >> (room < 64), 1 << (4096 // size).bit_length() >> 1)
+        )
         self._strands = -(-count // self.length)
         self._room = [grouped(room // self.length, (self.length, size)) for _ in range(2)]
         self._firsts = grouped(self._strands, (), np.int64)
         regroup(np.arange(self._firsts.size) * self.length, self._firsts)
         shapes = (self.length,), (MOMENTS + 2 * size,)
-        self._sides = [Strands(x[: len(self._firsts)], *(grouped(self._strands, s) for s in shapes)) for x in self._room]
+        self._sides = [
+            Strands(x[: len(self._firsts)], *(grouped(self._strands, s) for s in shapes)) for x in self._room
+        ]
         for array in self._sides[0]:
             array.fill(0)
         self._ancestors = np.zeros(self._room[0][:, :, 0].size, np.int64)
@@ -98,7 +102,8 @@ class Swarm:
             return
         threads = self.count * (dynamics.work + 20) > _WORTH_THREADS
         arguments = [
-            ((dynamics.data, self._clock, room), (self._firsts, *side[1:])) for room, side in zip(self._room, self._sides)
+            ((dynamics.data, self._clock, room), (self._firsts, *side[1:]))
+            for room, side in zip(self._room, self._sides)
         ]
 
         def compile() -> Batched:

@@ -30,10 +30,17 @@ def weigh(weights: Any, log_scale: Any, logs: Any, states: Any) -> tuple[Any, An
     weights = weights * (1 / xp.maximum(total, 1e-300))[..., None]
     log_total = xp.log(total) + top + log_scale
     faulty = xp.where(is_faulty, xp.arange(logs.shape[-1], dtype=float), -1.0).max(axis=-1)
-    columns = log_total, 2 * log_total + xp.log((weights * weights).sum(axis=-1)), xp.where(faulty < 0, -np.inf, 0), faulty
+    columns = (
+        log_total,
+        2 * log_total + xp.log((weights * weights).sum(axis=-1)),
+        xp.where(faulty < 0, -np.inf, 0),
+        faulty,
+    )
     states = xp.where(weights[..., None] > 0, states, 0.0)
     mean = (weights[..., None] * states).sum(axis=-2)
-    variance = (weights[..., None] * xp.where(weights[..., None] > 0, states - mean[..., None, :], 0.0) ** 2).sum(axis=-2)
+    variance = (weights[..., None] * xp.where(weights[..., None] > 0, states - mean[..., None, :], 0.0) ** 2).sum(
+        axis=-2
+    )
     return weights, xp.concatenate([xp.stack(columns, axis=-1), mean, variance], axis=-1)
 
 

@@ -48,8 +48,8 @@ class Watch:
             problems.append(Problem("collapse", message))
         if self._inbred:
             message = (
-                f"From t = {self._inbred[0]}, number {self._inbred[1]} of the state comes from only a few ancestors, so "
-                "its errors are too small. If it is a constant, sample it with ulam.noisy; or use more particles."
+                f"From t = {self._inbred[0]}, number {self._inbred[1]} of the state has only a few ancestors, so "
+                "its errors are too small. Use more particles; or if it is a constant, sample it by ulam.noisy."
             )
             problems.append(Problem("few_ancestors", message))
         return problems

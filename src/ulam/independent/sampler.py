@@ -243,7 +243,12 @@ class Independently:
             logs = np.zeros(count) if kept.log_weights is None else kept.log_weights
             found = {"ess": weights.effective_size(logs), "pareto_k": weights.tail_shape(weights.normalised(logs))}
             log_z, error = (log_z, error) if self._is_exact else weights.log_mean(logs)
-        return {name: float(value) for name, value in (found | {"log_z": log_z, "log_z_error": error}).items()}
+        return {
+            name: float(value)
+            for name, value in (
+                found | {"log_z": log_z, "log_z_error": error, "log_z_floor": error * self._is_exact}
+            ).items()
+        }
 
     def doubts(self, stream: Stream, kept: Kept, findings: dict[str, float]) -> list[Problem]:
         """About importance weights."""

@@ -13,10 +13,12 @@ from ulam.targets.terrain import Means, Terrain
 _MOST_SUMMITS, _MOST_ALIKE = 100, 12
 
 
-def landmark_points(space: Space, means: Means, rng: np.random.Generator, borders: bool = True, most: int = 1 << 30) -> Point:
-    """Points made of the numbers in the function's formula, and with `borders`, points that all but touch a face or a corner.
+def landmark_points(
+    space: Space, means: Means, rng: np.random.Generator, borders: bool = True, most: int = 1 << 30
+) -> Point:
+    """Points made of the numbers in the formula, and with `borders`, points that all but touch a face or a corner.
 
-    Of each kind there are at `most` so many.
+    Of each kind there are about `most` at most.
     """
     length = len(space.labels)
     middle = np.concatenate([values.ravel() for values in space.constrain(np.full(space.size, 1e-3))[0].values()])
@@ -30,12 +32,16 @@ def landmark_points(space: Space, means: Means, rng: np.random.Generator, border
     count = int(min(means.effort // 64, 3 * np.prod(np.maximum(ends - firsts, 1), dtype=float)))
     picks = np.minimum(firsts + (rng.random((count, length)) * (ends - firsts)).astype(int), len(numbers) - 1)
     diagonal = np.repeat(numbers[firsts.min() : ends.max(), None], length, axis=1)
-    kinds = [np.vstack([middle, *whole]), diagonal, numbers[picks]]
+    kinds = [
+        np.vstack([middle, *(sorted(whole, key=len) if most < KEPT else whole)])[: 2 * most],
+        diagonal,
+        numbers[picks],
+    ]
     if borders:
         near = [end + (middle - end) * 1e-9 for end in (low, high)]
         kinds.insert(1, np.where(list(np.ndindex(*[2] * length)), *near) if length <= 4 else middle[None])
         kinds += [np.where(np.eye(min(length, LARGEST), length), each, middle) for each in near]
-    table = np.vstack([rows[:: 1 + len(rows) // most] for rows in kinds])
+    table = np.vstack([kinds[0], *(rows[:: 1 + len(rows) // most] for rows in kinds[1:])])
     return space.point(np.where((table > low) & (table < high), table, middle))
 
 
@@ -52,7 +58,7 @@ def _scattered(terrain: Terrain, rng: np.random.Generator, count: int, decades: 
 
 
 def crossed(rng: np.random.Generator, centres: np.ndarray, count: int) -> np.ndarray:
-    """Peaks often come in symmetric sets. `count` points mix the coordinates of known ones, and as many reorder them."""
+    """Peaks often come in symmetric sets. `count` points mix known ones' coordinates, and as many reorder them."""
     size = centres.shape[1]
     mixed = centres[rng.integers(len(centres), size=(count, size)), np.arange(size)]
     return np.vstack([mixed, rng.permuted(centres[rng.integers(len(centres), size=count)], axis=1)])

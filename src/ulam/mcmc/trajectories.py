@@ -22,7 +22,9 @@ class Trajectories:
 
     def __init__(self, target: Target, capacity: int) -> None:
         self._target, self._capacity, size = target, capacity, target.space.size
-        self._host = None if target.is_compiled else Host(lambda free: np.column_stack(target.evaluate(free)), size, size + 1)
+        self._host = (
+            None if target.is_compiled else Host(lambda free: np.column_stack(target.evaluate(free)), size, size + 1)
+        )
         self._kernel = target.kernel(("nuts", capacity), self._compile)
         self.engine, self.reason = ("python", "") if self._host else (self._kernel.engine, self._kernel.reason)
 
@@ -53,7 +55,9 @@ class Trajectories:
         self, chain: nuts.Chain, metric: Metric, first: int, count: int, tuning: nuts.Tuning, stint: int
     ) -> tuple[np.ndarray, nuts.Record, np.ndarray, np.ndarray]:
         """As `nuts.run`, with a leading axis for the chains."""
-        positions, records, step, undefined_at = self._kernel(self._settings(metric, first, count, tuning, stint), chain)
+        positions, records, step, undefined_at = self._kernel(
+            self._settings(metric, first, count, tuning, stint), chain
+        )
         if self._host:
             self._host.check()
         record = nuts.Record(*np.moveaxis(records[:, :count], 2, 0).copy())

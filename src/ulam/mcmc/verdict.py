@@ -44,9 +44,7 @@ def of_mixing(kept: Kept, ess: float, limit: float) -> list[Problem]:
     if (apart := r_hat >= limit).any():
         advice = "Run longer"
         if np.nanmax(r_hat) > 1.2 and kept.length >= 200:
-            advice = (
-                "The density may have separate modes: plot each chain, and restrict the space or use init= to pick one"
-            )
+            advice = "The density may have separate modes: plot each chain, and try method=ulam.SMC()"
         message = (
             f"The chains have not mixed in {names(apart, r_hat)}: R-hat is {np.nanmax(r_hat):.3f}, "
             f"not under {limit:.3g}. {advice}."

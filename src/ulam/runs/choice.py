@@ -62,7 +62,10 @@ class Choice:
 
     def density(self, route: Route) -> tuple[Density, AnyMethod]:
         """SMC begins as the default chains do, and moves its particles as they would."""
-        user, is_in_python = self.caller.user, bool(route.why_python or self.caller.noisy or self._trace.closure is None)
+        user, is_in_python = (
+            self.caller.user,
+            bool(route.why_python or self.caller.noisy or self._trace.closure is None),
+        )
         asked = self._for_one_number(is_in_python) or self.asked
         if self.caller.noisy and not isinstance(asked, Ensemble | Metropolis | MetropolisHastings | None):
             raise InputError(f"{asked} needs exact values, but {user.name} is noisy. Use Ensemble or Metropolis.")
@@ -117,7 +120,9 @@ class Choice:
         if isinstance(method, Independent):
             return Independently(density, method, self.caller.user.space.plain().given_starts(self.init))
         if isinstance(method, NUTS):
-            return Hamiltonian(density, method, may_give_up=not isinstance(self.asked, NUTS) and density.space.size <= LARGEST)
+            return Hamiltonian(
+                density, method, may_give_up=not isinstance(self.asked, NUTS) and density.space.size <= LARGEST
+            )
         if isinstance(method, MetropolisHastings):
             proposal = Proposal(method.propose, method.log_q, density.space)
         elif isinstance(method, Metropolis) and method.scale is not None:

@@ -12,7 +12,6 @@ from ulam.core.errors import Problem
 from ulam.core.estimate import Estimate, History
 from ulam.integration.goal import Goal
 from ulam.mcmc import driver
-from ulam.mcmc.methods import SMC
 from ulam.runs.job import Call
 from ulam.runs.result import Result
 from ulam.smc.bridge import Bridge, Reading
@@ -48,7 +47,9 @@ class Constant:
         problems, (_, _, error) = list[Problem](self._result.problems), self._stages[-1]
         if not dict(problems).keys() - _BENIGN:
             problems += self.goal.missed("log Z", error, self._shortfall, self._evaluations, was_interrupted)
-        return Estimate.ending(History(*map(np.array, zip(*self._stages))), (), self._evaluations, problems, self._freedom)
+        return Estimate.ending(
+            History(*map(np.array, zip(*self._stages))), (), self._evaluations, problems, self._freedom
+        )
 
     @property
     def _shortfall(self) -> float:
@@ -70,14 +71,18 @@ class Constant:
         if "log_z" in (findings := result.findings):
             self._stages.append((self._evaluations, findings["log_z"], findings["log_z_error"]))
             self._freedom, growth = findings.get("log_z_freedom", math.inf), self._shortfall**2
-            if len(result.kept.table) == 1 and not isinstance(result.method, SMC) and growth > 1 and findings["log_z_error"] < 1e-4:
-                return False  # It is computed, not random.
+            if findings.get("log_z_floor", 0) > 0.95 * (self.goal.atol or 0):  # No number of draws would lower that.
+                return False
         else:
             growth, modes = self._bridged(rng)
         if growth <= 1 or (growth := min(8, 1.15 * growth, 1 + self._room / result.evaluations)) < 1.1:
             return False
         chains, length = result.kept.table.shape[1:]
-        if not modes and (length := min(math.ceil(length * growth), driver.longest_run(len(result.kept.table), chains))) <= result.kept.length:
+        if (
+            not modes
+            and (length := min(math.ceil(length * growth), driver.longest_run(len(result.kept.table), chains)))
+            <= result.kept.length
+        ):
             return False
         self.call.may_start_over = bool(modes)
         self.call.goal = FIRST_GOAL if modes else driver.Goal(0, length, remedies=False)

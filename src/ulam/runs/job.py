@@ -23,7 +23,7 @@ from ulam.mcmc.ensemble.sampler import LARGEST, Guided
 from ulam.mcmc.hamiltonian import Hamiltonian
 from ulam.mcmc.hastings import Hastings
 from ulam.mcmc.methods import NUTS, SMC, Ensemble
-from ulam.mcmc.sampler import Chunk, Sampler, Unsuitable
+from ulam.mcmc.sampler import Chunk, Sampler, Unsuitable, spread_between
 from ulam.runs import snapshots
 from ulam.runs.checkpoint import Checkpoint, check_setup, is_unchanged
 from ulam.runs.choice import AnyMethod, Choice, Detour, Route
@@ -41,6 +41,7 @@ from ulam.targets.starts import Starts, find_starts, refuse
 
 _UNFINISHED = Problem("unfinished", "The run was still under way. Call sample with this checkpoint to finish it.")
 
+_APART = "the chains settled in separate modes"
 _FINDINGS = {
     "acceptance_rate": "The acceptance rate was {acceptance_rate:.3g}, under a log bound of {log_bound:.6g}.",
     "pareto_k": "The weights have an ESS of {ess:,.0f} and a Pareto k of {pareto_k:.2f}.",
@@ -195,16 +196,26 @@ class Call:
         may_move_on = is_asked or (self.job.method is None and not self.goal.draws and self.may_start_over)
         if state.plan.stage and not may_move_on:
             return
-        scout = Scout(density, has_gradient, density.space.given_starts(self.job.init), is_asked or self.job.is_thorough)
+        scout = Scout(
+            density, has_gradient, density.space.given_starts(self.job.init), is_asked or self.job.is_thorough
+        )
         modes, visited = scout.review(state, window)
-        if may_move_on and len(modes) > (not is_asked):
-            why = "the chains settled in separate modes" if visited > 1 else "a search found another mode"
+        # An ensemble that jumps between all the modes gives the constant in fewer calls than SMC would.
+        jumps = (
+            not (has_gradient or state.plan.stage) and len(modes) == visited and spread_between(window.positions) < 1
+        )
+        if may_move_on and len(modes) > (not is_asked) and not (jumps and self.job.is_thorough and not is_asked):
+            why = _APART if visited > 1 else "a search found another mode"
             raise Detour(self._route._replace(why_smc="it was asked for" if is_asked else why), modes)
         self._route = self._route._replace(other_modes=missed(modes, visited, density.space))
 
-    def _sampler(self, density: Density, method: AnyMethod, position: np.ndarray, modes: Sequence[Mode] = ()) -> Sampler:
+    def _sampler(
+        self, density: Density, method: AnyMethod, position: np.ndarray, modes: Sequence[Mode] = ()
+    ) -> Sampler:
         if self._route.why_smc:
-            return Sequential(density, isinstance(method, NUTS), list(modes), may_give_up=self.job.method is None)
+            return Sequential(
+                density, isinstance(method, NUTS), list(modes), self.job.method is None, self._route.why_smc == _APART
+            )
         return self._choice.sampler(density, method, self.goal.ess, self.job.keys, position)
 
     def _begin(self, density: Density, method: AnyMethod, way: Detour) -> tuple[Sampler, Run]:
@@ -226,7 +237,10 @@ class Call:
         if isinstance(density, Compiled):
             _check(density, starts.position, starts.lp, route)
         if not starts.usable.any():
-            if not isinstance(self.job.method, NUTS) and (np.isfinite(starts.lp) & ~np.isfinite(starts.gradient).all(axis=1)).any():
+            if (
+                not isinstance(self.job.method, NUTS)
+                and (np.isfinite(starts.lp) & ~np.isfinite(starts.gradient).all(axis=1)).any()
+            ):
                 raise Unsuitable("the gradient of the density is not finite at the start")
             refuse(density, starts, searched)
         if isinstance(density, BlackBox):

@@ -29,7 +29,9 @@ class Climbers(NamedTuple):
     def at(position: np.ndarray, frame: Law) -> Climbers:
         """Their first step goes nowhere, and finds their slopes."""
         nothing = np.zeros(len(position))
-        return Climbers(position, nothing - np.inf, 0 * position, nothing, 2 * np.sqrt(frame.radii(position)) + 3, nothing)
+        return Climbers(
+            position, nothing - np.inf, 0 * position, nothing, 2 * np.sqrt(frame.radii(position)) + 3, nothing
+        )
 
     def take(self, rows: np.ndarray) -> Climbers:
         return Climbers(*(each[rows] for each in self))

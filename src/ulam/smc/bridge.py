@@ -1,13 +1,13 @@
 """The constant from draws of the density, by bridge sampling (Meng and Wong, 1996).
 
-It is importance sampling from a law fitted to some of the draws, in which the other draws make up for whatever the law's
-own points seldom reach. Every term is bounded, so tails that are too light do no harm.
+It is importance sampling from a law fitted to some of the draws, in which the other draws make up for whatever the
+law's own points seldom reach. Every term is bounded, so tails that are too light do no harm.
 """
 
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,10 +48,17 @@ def solve(points: np.ndarray, draws: np.ndarray, ess: float) -> tuple[float, np.
 class Bridge:
     """From draws `(chain, draw, size)` in free coordinates, which are worth `ess` independent ones."""
 
-    def __init__(self, density: Density, draws: np.ndarray, lp: np.ndarray, ess: float, rng: np.random.Generator) -> None:
-        self._density, (_, length, size) = density, draws.shape
-        first = max(1, length // 3)
-        some = np.s_[:, : first : -(-first * draws[:, 0].size // _MOST_NUMBERS)]
+    def __init__(
+        self, density: Density, draws: np.ndarray, lp: np.ndarray, ess: float, rng: np.random.Generator
+    ) -> None:
+        self._density, (chains, length, size) = density, draws.shape
+        # A law looks too good to the draws that it was fitted to, and to their successors. Other chains are fair.
+        step, thin = -(-draws.size // 3 // _MOST_NUMBERS), max(1, int(lp.size / ess / 8))
+        some: Any
+        later: Any
+        some, later = np.s_[: chains // 3, ::step], np.s_[chains // 3 :, ::thin]
+        if chains < 3:
+            some, later = np.s_[:, : max(1, length // 3) : step], np.s_[:, length // 2 :: thin]
         early, prior = draws[some], None
         if size > _FEW and density.has_gradient and (density.is_compiled or size > 64):
             gradients = density.evaluate(early.reshape(-1, size))[1].reshape(early.shape)
@@ -59,9 +66,8 @@ class Bridge:
         points = early.reshape(-1, size)
         self._law = cover(points, lp[some].ravel(), min(len(points), ess / 3), prior, rng)
         self.mode = Mode(self._law.laws[0], 0.0, 0.0, points[0])
-        later = np.s_[:, first :: max(1, int(lp.size / ess / 8))]
         blocks = np.array_split(draws[later].reshape(-1, size), 1 + draws[later].size // _MOST_NUMBERS)
-        self._draws = lp[later] - np.concatenate([self._law.log_density(x) for x in blocks]).reshape(len(lp), -1)
+        self._draws = lp[later] - np.concatenate([self._law.log_density(x) for x in blocks]).reshape(lp[later].shape)
         self.ess = min(self._draws.size, ess * 2 / 3)
         self._points: list[np.ndarray] = []
 

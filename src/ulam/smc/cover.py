@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
-from ulam.mcmc.ensemble import parts
+from ulam.mcmc.ensemble import bends, parts
+from ulam.mcmc.ensemble.bends import Bend
 from ulam.mcmc.ensemble.parts import Part
 from ulam.smc.law import Law, fit
 from ulam.stats.weights import log_sums
 
 MOST_PIECES = 16
 _LARGEST = 32  # dimensions, in which pieces are tried
+_BLOCKS = 12  # of neighbours, of which some are held out
 _WHOLE = 0.12  # the weight that the law of the whole keeps beside them
 
 
@@ -39,27 +43,43 @@ class Cover(NamedTuple):
 def cover(points: np.ndarray, lp: np.ndarray, count: float, prior: Law | None, rng: np.random.Generator) -> Cover:
     """For draws that are worth `count` independent ones, and in which relatives are neighbours."""
     whole, size = fit(points, count, prior), points.shape[1]
-    if size > _LARGEST or np.var(lp - whole.log_density(points)) < 0.6 + size * size / count:
+    if size > _LARGEST or np.var(lp - whole.log_density(points)) < 0.25:
         return Cover.of(whole)
-    z = whole.whitened(points[:: -(-len(points) // 2048)])
-    is_held_out = np.arange(len(z)) * 12 // len(z) % 4 == 0
-    train, test = z[~is_held_out], z[is_held_out]
-    distinct, floor = len(np.unique(z[:, 0])), Part(np.zeros(size), np.eye(size), whole.freedom, _WHOLE).log_density(test)
+    z, lp = whole.whitened(points[:: -(-len(points) // 2048)]), lp[:: -(-len(points) // 2048)]
+    is_held_out = held_out(len(z))
+    distinct = len(np.unique(z[:, 0]))
+    floor = Part(np.zeros(size), np.eye(size), whole.freedom, _WHOLE).log_density(z[is_held_out])
+    shears = _shears(z, lp) if size > 1 and distinct > 6 * size else []
+    train, test = (bends.straightened(shears, z[rows]) for rows in (~is_held_out, is_held_out))
     best, found = float(floor.mean()) - math.log(_WHOLE), None
-    for pieces in (4, MOST_PIECES):
+    for pieces in (1, 4, MOST_PIECES)[not shears :]:
         if distinct < 2 * pieces * (size + 2):
             break
         trial = parts.mixture(train, parts.far_apart(train, pieces, rng) / 2, distinct)
         logs = np.logaddexp.reduce([floor, *(part.log_density(test) + math.log1p(-_WHOLE) for part in trial)])
-        if logs.mean() > best + 0.1:
+        if logs.mean() > best + 0.03:
             best, found = float(logs.mean()), trial
-        elif size > 4:
+        elif size > 4 and pieces > 1:
             break
     if found is None:
         return Cover.of(whole)
-    seen = [part.seen_from(whole.mean, whole.factor) for part in found]
-    laws = [Law.of_factor(part.mean, 1.1 * part.factor, min(part.freedom, 6 + size)) for part in seen]
+    frame, inverse = whole.factor, whole.whitened(whole.mean + np.diag(whole.scale)) / whole.scale[:, None]
+    shears = [
+        Bend(across := inverse @ each.across, each.level + across @ whole.mean, frame @ each.shift) for each in shears
+    ]
+    seen = [part.seen_from(whole.mean, frame) for part in found]
+    laws = [Law.of_factor(part.mean, 1.1 * part.factor, min(part.freedom, 3 + size)).along(shears) for part in seen]
     return Cover([whole, *laws], np.log([_WHOLE, *(part.weight * (1 - _WHOLE) for part in seen)]))
+
+
+def held_out(count: int) -> np.ndarray:
+    """Of so many draws, those that a cover's pieces are not fitted to."""
+    return np.arange(count) * _BLOCKS // count % 4 == 0
+
+
+def _shears(z: np.ndarray, lp: np.ndarray) -> list[Bend]:
+    blocks = z[: len(z) // _BLOCKS * _BLOCKS].reshape(_BLOCKS, -1, z.shape[1])
+    return bends.refined(bends.find(blocks, np.arange(_BLOCKS) % 4 == 0), z, lp, np.ones(len(lp)))
 
 
 class Mixture(NamedTuple):
@@ -71,18 +91,24 @@ class Mixture(NamedTuple):
 
     @staticmethod
     def of(covers: Sequence[Cover], log_masses: np.ndarray) -> Mixture:
-        """Ranks are rounded up, so that many mixtures share compiled code."""
+        """Lengths are rounded up, so that many mixtures share compiled code."""
         laws = [law for each in covers for law in each.laws]
         size, rank = len(laws[0].mean), max(len(law.stretches) for law in laws)
         rank = size if size <= 16 else min(size, 1 << (rank - 1).bit_length()) * bool(rank)
 
+        depth = -(-max(len(law.shears.across) for law in laws) // 4) * 4
+
         def padded(law: Law) -> Law:
-            more = rank - len(law.stretches)
-            directions = np.vstack([law.directions, np.zeros((more, size))])
-            return law._replace(directions=directions, stretches=np.append(law.stretches, np.ones(more)))
+            def longer(array: np.ndarray, length: int, filler: float = 0) -> np.ndarray:
+                return np.concatenate([array, np.full((length - len(array), *array.shape[1:]), filler)])
+
+            shears = jax.tree.map(lambda each: longer(each, depth), law.shears)
+            return law._replace(
+                directions=longer(law.directions, rank), stretches=longer(law.stretches, rank, 1), shears=shears
+            )
 
         return Mixture(
-            Law(*(np.array(column, float) for column in zip(*map(padded, laws)))),
+            jax.tree.map(lambda *column: np.array(column, float), *map(padded, laws)),
             np.concatenate([each.log_weights + mass for each, mass in zip(covers, log_masses - log_sums(log_masses))]),
             np.repeat(np.arange(len(covers)), [len(each.laws) for each in covers]),
         )
@@ -97,7 +123,8 @@ class Mixture(NamedTuple):
 
     def cover(self, label: int) -> Cover:
         rows = np.flatnonzero(self.labels == label)
-        laws = [Law(*(column[k] for column in self.laws)) for k in rows]
+        laws = [jax.tree.map(itemgetter(k), self.laws) for k in rows]
+        laws = [law._replace(shears=jax.tree.map(itemgetter(law.shears.shift.any(axis=1)), law.shears)) for law in laws]
         return Cover(laws, self.log_weights[rows] - log_sums(self.log_weights[rows]))
 
     def logs(self, x: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ulam.mcmc.ensemble import parts
+from ulam.mcmc.ensemble.bends import Bend, straightened
 from ulam.mcmc.ensemble.moves import log_t
 from ulam.mcmc.metric import Metric
 
@@ -15,7 +16,10 @@ _LARGEST_DENSE = 128  # dimensions, if a gradient has given the shape already
 
 
 class Law(NamedTuple):
-    """Its shape is a `Metric`'s: a scale for each coordinate, after stretches along orthonormal directions."""
+    """Its shape is a `Metric`'s: a scale for each coordinate, after stretches along orthonormal directions.
+
+    It may lie along a curved ridge, which `shears` straighten. `spread`, `force`, `factor` and `metric` omit those.
+    """
 
     mean: Any
     scale: Any
@@ -23,11 +27,15 @@ class Law(NamedTuple):
     stretches: Any
     freedom: Any
     log_constant: Any
+    shears: Bend  # stacked
 
     @staticmethod
     def of(mean: np.ndarray, scale: np.ndarray, directions: np.ndarray, stretches: np.ndarray, freedom: float) -> Law:
         log_volume = np.log(scale).sum() + np.log(stretches).sum()
-        return Law(mean, scale, directions, stretches, freedom, parts.log_constant(freedom, len(mean)) - log_volume)
+        none = Bend(directions[:0], stretches[:0], directions[:0])  # type: ignore[arg-type]
+        return Law(
+            mean, scale, directions, stretches, freedom, parts.log_constant(freedom, len(mean)) - log_volume, none
+        )
 
     @staticmethod
     def of_factor(mean: np.ndarray, factor: np.ndarray, freedom: float | None = None) -> Law:
@@ -37,7 +45,7 @@ class Law(NamedTuple):
 
     def whitened(self, x: Any) -> Any:
         """It takes NumPy's or JAX's arrays, as `log_density` does."""
-        return _stretched((x - self.mean) / self.scale, self.directions, 1 / self.stretches)
+        return _stretched((straightened(self.bends, x) - self.mean) / self.scale, self.directions, 1 / self.stretches)
 
     def spread(self, z: np.ndarray) -> np.ndarray:
         """Whitened offsets, in free coordinates."""
@@ -56,7 +64,15 @@ class Law(NamedTuple):
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         radii = np.sqrt(self.freedom / rng.chisquare(self.freedom, (count, 1)))
-        return self.mean + self.spread(radii * rng.standard_normal((count, len(self.mean))))
+        straight = self.mean + self.spread(radii * rng.standard_normal((count, len(self.mean))))
+        return straightened([bend._replace(shift=-bend.shift) for bend in reversed(self.bends)], straight)
+
+    @property
+    def bends(self) -> list[Bend]:
+        return [Bend(*(each[k] for each in self.shears)) for k in range(len(self.shears.across))]  # type: ignore[index]
+
+    def along(self, bends: list[Bend]) -> Law:
+        return self._replace(shears=Bend(*map(np.array, zip(*bends)))) if bends else self  # type: ignore[arg-type]
 
     @property
     def factor(self) -> np.ndarray:
@@ -74,7 +90,9 @@ def _stretched(z: Any, directions: Any, stretches: Any) -> Any:
 
 def of_metric(metric: Metric) -> Law:
     size, rank = len(metric.scale), metric.rank
-    return Law.of(0 * metric.scale, metric.scale, metric.directions.reshape(-1, size)[:rank], 1 + metric.gains.ravel()[:rank], 30)
+    return Law.of(
+        0 * metric.scale, metric.scale, metric.directions.reshape(-1, size)[:rank], 1 + metric.gains.ravel()[:rank], 30
+    )
 
 
 def resized(prior: Law, points: np.ndarray) -> Law:
@@ -85,12 +103,14 @@ def resized(prior: Law, points: np.ndarray) -> Law:
 
 
 def fit(points: np.ndarray, count: float, prior: Law | None = None) -> Law:
-    """To points that are worth `count` independent ones. It keeps the shape of `prior` where they cannot tell better."""
+    """To points that are worth `count` independent ones. Where they cannot tell, it keeps the shape of `prior`."""
     size, mean = points.shape[1], points[0] + (points - points[0]).mean(axis=0)
     is_dense = size <= _LARGEST_DENSE or prior is None
     if prior is None:
         scale = abs(points - mean).max(axis=0)
-        prior = Law.of(mean, np.where(scale > 0, scale, 1e-12 * abs(mean) + 1e-150), np.empty((0, size)), np.empty(0), 30)
+        prior = Law.of(
+            mean, np.where(scale > 0, scale, 1e-12 * abs(mean) + 1e-150), np.empty((0, size)), np.empty(0), 30
+        )
     prior = prior._replace(mean=mean)
     z = prior.whitened(points)
     radii = np.vecdot(z, z)

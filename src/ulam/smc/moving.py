@@ -14,6 +14,7 @@ from ulam.mcmc.ensemble.parts import Part
 from ulam.mcmc.metropolis import Here, Kernel
 from ulam.mcmc.trajectories import Trajectories
 from ulam.smc.cover import MOST_PIECES, Cover
+from ulam.stats.weights import normalised
 from ulam.targets.density import Target
 
 LEGS = 4
@@ -34,7 +35,9 @@ class Tuning(NamedTuple):
         return self._replace(length=min(longest, max(1.0, round(self.length) * min(3.0, max(0.6, factor)))))
 
 
-def by_gradients(target: Target, cover: Cover, start: Here, tuning: Tuning, rng: np.random.Generator) -> tuple[np.ndarray, Tuning]:
+def by_gradients(
+    target: Target, cover: Cover, start: Here, tuning: Tuning, rng: np.random.Generator
+) -> tuple[np.ndarray, Tuning]:
     """Particles `(chain, leg, size)` by NUTS."""
     kernel, keys, metric = Trajectories(target, _CAPACITY), random.keys(rng, len(start.lp)), cover.laws[0].metric
     steps = np.full(len(keys), tuning.stride * 0.9 * target.space.size**-0.25)
@@ -50,13 +53,21 @@ def by_gradients(target: Target, cover: Cover, start: Here, tuning: Tuning, rng:
     return np.concatenate(ends, axis=1), tuning._replace(stride=min(stride, 1.5))
 
 
-def by_values(target: Target, cover: Cover, start: Here, tuning: Tuning, rng: np.random.Generator) -> tuple[np.ndarray, Tuning]:
+def by_values(
+    target: Target, cover: Cover, start: Here, tuning: Tuning, rng: np.random.Generator
+) -> tuple[np.ndarray, Tuning]:
     """The same, by the ensemble's moves, with the cover for a guide."""
     (laws, log_weights), length, keys = cover, round(tuning.length), random.keys(rng, len(start.lp))
-    parts = [Part(law.mean, tuning.stride * law.factor, law.freedom, weight) for law, weight in zip(laws, np.exp(log_weights))]
-    guide = guides.of_parts(parts, MOST_PIECES)
+    pieces, shares = laws[len(laws) > 1 :], normalised(log_weights[len(laws) > 1 :])
+    parts = [Part(law.mean, tuning.stride * law.factor, law.freedom, share) for law, share in zip(pieces, shares)]
+    guide = guides.of_parts(Part(laws[0].mean, laws[0].factor), parts, pieces[0].bends, MOST_PIECES)
     settings = moves.Settings(guide, settling.shares(tuning.travel, walks_only=False, is_final=False))
-    kernel, ends, travel, rates = Kernel(target, "pieces", moves.propose, settings, _CAPACITY), [], tuning.travel / 4, []
+    kernel, ends, travel, rates = (
+        Kernel(target, "pieces", moves.propose, settings, _CAPACITY),
+        [],
+        tuning.travel / 4,
+        [],
+    )
     here = start
     for first in range(0, LEGS * length, _CAPACITY):
         count = min(_CAPACITY, LEGS * length - first)

@@ -1,4 +1,4 @@
-"""Temper particles from one mode's cover to its share of the density: reweigh, resample, move (Del Moral and others, 2006).
+"""Temper particles from one mode's cover to the density: reweigh, resample, move (Del Moral and others, 2006).
 
 Every state of the moves' chains becomes a particle, so none is wasted (Dau and Chopin, 2022). Islands never exchange
 particles, so each gives an independent estimate of the mass.
@@ -23,9 +23,9 @@ from ulam.targets.density import Density
 ISLANDS = 16
 _KEPT_WORTH, _LAST_WORTH = 0.5, 0.04  # of the particles, at each stage
 _GOOD = 0.6  # A cover whose own draws are worth this much needs no moves.
-_MOST_STAGES, _MOST_SETTLING = 400, 14
-_FORGOTTEN = 0.04  # a correlation
-_FEW = 4  # dimensions
+_MOST_STAGES, _MOST_SETTLING = 400, 16
+_REACH = 4.0  # the log of a weight, over the mean
+_FORGOTTEN = 0.01, 0.1  # a correlation, if the density is compiled and if not
 
 
 class Population(NamedTuple):
@@ -42,7 +42,13 @@ class Population(NamedTuple):
     memory: float = 1.0  # how much the particles recall of where they were before those
     last_step: np.ndarray = np.empty(0)  # the log weights that took them to 1
     last_length: float = 0.0  # of that step in beta
+    beyond: float = 0.0  # the share of the settled particles that are where that step would seldom have put any
     is_done: bool = False
+
+    @staticmethod
+    def none() -> Population:
+        nothing = np.empty(0)
+        return Population(nothing, nothing, nothing, nothing, nothing, nothing, is_done=True)
 
     @property
     def is_stuck(self) -> bool:
@@ -85,11 +91,9 @@ class Tempering(NamedTuple):
             return old._replace(log_weight=old.ratio, beta=1.0, is_done=True)
         step = left = 1 - old.beta
         worth = weights.effective_size(left * ratios) / len(ratios)
-        # In a few dimensions a cover's tails reach everywhere, so for a black box the weights alone must do.
-        enough = _GOOD if self.density.is_compiled or old.position.shape[2] > _FEW else _LAST_WORTH
-        is_direct = not old.stages and (
-            self.is_covered or (worth > enough and not weights.heavy_tail(weights.normalised(ratios)))
-        )
+        is_simple = not self.density.is_compiled or np.sum(self.mixture.labels == self.label) == 1
+        is_direct = not old.stages and (self.is_covered or (is_simple and worth > _GOOD))
+        is_direct = is_direct and not weights.heavy_tail(weights.normalised(ratios))
         # The last step is measured from both of its ends, so it may be much longer than the others.
         is_last = worth > max(_LAST_WORTH, 12 / len(ratios)) and not self.is_crowded
         if not (is_direct or is_last or worth > _KEPT_WORTH or old.stages >= _MOST_STAGES):
@@ -137,9 +141,20 @@ class Tempering(NamedTuple):
         recall = 0.0 if self.is_crowded or is_home.sum() < ISLANDS else _correlations(*ends)
         drifts = (paths[..., -1] - paths[..., 0]).mean(axis=1)
         is_level = abs(drifts.mean()) <= 3 * drifts.std() / math.sqrt(ISLANDS - 1)
-        longer = tuning.after(max(correlation, recall ** (1 / LEGS)), longest=32 if self.has_gradient else 64 + 16 * size)
-        new = new._replace(settling=old.settling + 1, memory=old.memory * recall, tuning=longer)
-        return _bridged(new) if new.is_stuck or (is_level and new.memory < _FORGOTTEN) else new
+        longer = tuning.after(
+            max(correlation, recall ** (1 / LEGS)), longest=32 if self.has_gradient else 64 + 16 * size
+        )
+        longer = longer._replace(length=max(longer.length, tuning.length))
+        new = new._replace(settling=old.settling + 1, memory=old.memory * max(recall, 0.25), tuning=longer)
+        if not (new.is_stuck or (is_level and new.memory < _FORGOTTEN[not self.density.is_compiled])):
+            return new
+        # Where chains have found much that is new, there is likely to be more.
+        done = _bridged(new)
+        return (
+            new
+            if done.beyond > 0.02 and new.memory > _FORGOTTEN[not self.density.is_compiled] ** 2 and not new.is_stuck
+            else done
+        )
 
 
 def _bridged(settled: Population) -> Population:
@@ -151,7 +166,8 @@ def _bridged(settled: Population) -> Population:
     forward = weights.log_sums(of_before) - weights.log_sum(of_before) + math.log(ISLANDS)
     as_weighed = weights.log_sums(before) - math.log(before.shape[1])
     change = np.nan_to_num(log_factor + forward + np.log(np.maximum(2 - backward, 0.1)) - as_weighed)
-    return settled._replace(log_weight=settled.log_weight + change[:, None], is_done=True)
+    beyond = float(np.mean(after > log_factor + _REACH))
+    return settled._replace(log_weight=settled.log_weight + change[:, None], beyond=beyond, is_done=True)
 
 
 def _longest_step(ratios: np.ndarray, most: float) -> float:
@@ -166,6 +182,6 @@ def _longest_step(ratios: np.ndarray, most: float) -> float:
 def _correlations(before: np.ndarray, after: np.ndarray) -> float:
     """The largest among the columns, less what chance adds to it."""
     before, after = (each - each.mean(axis=0) for each in (before, after))
-    before, after = (np.clip(each / (abs(each).mean(axis=0) + 1e-300), -3, 3) for each in (before, after))
+    before, after = (np.clip(each / (abs(each).mean(axis=0) + 1e-300), -6, 6) for each in (before, after))
     largest = ((before * after).sum(axis=0) / np.sqrt((before**2).sum(axis=0) * (after**2).sum(axis=0) + 1e-300)).max()
     return max(0.0, float(largest - (1 - largest**2) * math.sqrt(2 * math.log(before.shape[1]) / len(before))))

@@ -1,4 +1,4 @@
-"""What a round of tempering, once for each law, gives: better laws, or draws."""
+"""What a round of tempering, once for each mode, gives: better covers, or draws."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ulam.smc import gaps
-from ulam.smc.cover import Mixture, cover
-from ulam.smc.law import Law
+from ulam.smc.cover import Cover, Mixture, cover, held_out
+from ulam.smc.law import Law, fit
 from ulam.smc.population import ISLANDS, Population
 from ulam.stats import weights
 from ulam.targets.density import Density
@@ -21,30 +21,47 @@ _LEAST_YIELD = 1 / 128  # draws a particle
 
 
 class Harvest(NamedTuple):
-    """The particles of the laws that are finished. Their weights add up to the estimate of the constant."""
+    """The particles of the modes that are finished. Their weights add up to the estimate of the constant."""
 
     position: np.ndarray
     lp: np.ndarray
     log_weight: np.ndarray
     label: np.ndarray  # of the cover that each came from
     owner: np.ndarray  # and of the mode that it is in
-    log_masses: np.ndarray  # (law, island)
+    log_masses: np.ndarray  # (mode, island)
     stages: np.ndarray
     is_stuck: np.ndarray
+    beyond: np.ndarray
 
     @staticmethod
     def empty(size: int) -> Harvest:
-        return Harvest(np.empty((0, size)), *np.empty((2, 0)), *np.empty((2, 0), int), np.empty((0, ISLANDS)), *np.empty((2, 0), int))
+        reals, wholes = np.empty(0), np.empty(0, int)
+        return Harvest(np.empty((0, size)), reals, reals, wholes, wholes, np.empty((0, ISLANDS)), wholes, wholes, reals)
 
     def plus(self, done: Population) -> Harvest:
-        position, count = done.position.reshape(done.lp.size, -1), done.lp.size
-        own = position, done.lp.ravel(), done.log_weight.ravel() - math.log(count), np.full(count, len(self.stages)), done.owner.ravel()
-        return Harvest(*map(np.concatenate, zip(self, (*own, done.log_masses[None], [done.stages], [done.is_stuck]))))
+        count = done.lp.size
+        new = Harvest(
+            done.position.reshape(count, -1),
+            done.lp.ravel(),
+            done.log_weight.ravel() - math.log(count),
+            np.full(count, len(self.stages)),
+            done.owner.ravel(),
+            done.log_masses[None],
+            np.array([done.stages]),
+            np.array([done.is_stuck]),
+            np.array([done.beyond]),
+        )
+        return Harvest(*map(np.concatenate, zip(self, new)))
 
     @property
     def scatter(self) -> float:
         """The relative variance of an island's mass."""
         return float((weights.normalised(weights.log_sums(self.log_masses.T)) * ISLANDS).var(ddof=1))
+
+    @property
+    def doubt(self) -> float:
+        """The share of the mass that all islands may have missed alike: half of what only their chains found."""
+        return float(weights.normalised(weights.log_sums(self.log_masses)) @ self.beyond / 2)
 
     def worth(self) -> float:
         """The independent draws that would be as good, for the weights and for the modes' shares."""
@@ -57,7 +74,7 @@ class Harvest(NamedTuple):
     def draws(self, chains: int, rng: np.random.Generator) -> np.ndarray:
         """Rows `(chain, draw)`, as many as the particles are worth.
 
-        The modes take turns at random. Within each, relatives stay together, so the usual diagnostics see their kinship.
+        The modes take turns at random. Within each, relatives stay together, where the usual diagnostics see them.
         """
         count = chains * max(1, int(max(self.worth(), _LEAST_YIELD * len(self.lp)) / chains))
         rows = weights.in_order(self.log_weight, count, rng)
@@ -70,6 +87,7 @@ class Refit(NamedTuple):
     mixture: Mixture
     is_covered: np.ndarray  # for each mode, whether its cover's own draws will do
     is_settled: bool
+    has_joined: bool
     typical: np.ndarray  # draws from the heaviest mode
 
 
@@ -80,28 +98,37 @@ class _Group(NamedTuple):
 
 
 def refit(density: Density, old: Mixture, harvest: Harvest, regroups: bool, rng: np.random.Generator) -> Refit:
-    """Drop the modes that do not matter, join those that touch, part those that have come apart, and cover each afresh."""
+    """Drop the modes that do not matter, join those that touch, part any that are two, and cover each afresh."""
     groups = sorted(_groups(density, old, harvest, regroups, rng), key=lambda group: -group.log_mass)
     floor, covers, gains, is_covered = weights.log_sum(harvest.log_weight) + math.log(MATTERS), [], [], []
     for log_mass, source, rows in (groups := [group for group in groups if group.log_mass > floor]):
         points, lp, before = harvest.position[rows], harvest.lp[rows], old.cover(source)
-        count = weights.effective_size(harvest.log_weight[harvest.label == source]) / (2 if harvest.stages[source] else 1)
-        new = cover(points, lp, count, before.laws[0], rng)
+        count = weights.effective_size(harvest.log_weight[harvest.label == source]) / (
+            2 if harvest.stages[source] else 1
+        )
+        new = (
+            cover(points, lp, count, before.laws[0], rng) if regroups else Cover.of(fit(points, count, before.laws[0]))
+        )
         logs = [each.log_density(points) for each in (before, new)]
-        # Some of the gain comes of fitting to these very points.
-        gains.append(float(np.mean(logs[1] - logs[0])) - len(new.laws) * (points.shape[1] + 3) * points.shape[1] / 2 / count)
+        # A single law is fitted to the very points that judge it.
+        flattery = 2 * points.shape[1] / count * (len(new.laws) == 1)
+        gains.append(float(np.mean((logs[1] - logs[0])[held_out(len(lp))])) - flattery)
         covers.append(new if gains[-1] > 0 else before)
         # The mean weight among draws of the density is the inverse of what the cover's own draws are worth.
         cost = np.exp(np.minimum(lp - logs[gains[-1] > 0] - log_mass, 50)).mean()
-        is_covered.append(cost < (4 if density.is_compiled else 12) and not harvest.is_stuck[source])
+        limit = 12 if not density.is_compiled else 1.6 if len(covers[-1].laws) == 1 else 0
+        is_covered.append(cost < limit and not harvest.is_stuck[source])
     mixture = Mixture.of(covers, np.array([group.log_mass for group in groups]))
     # A light mode gets few particles, so a poor cover of it costs little.
     gains = np.array(gains) * np.sqrt(np.exp(mixture.log_shares - mixture.log_shares[0]))
-    is_settled = bool((gains < np.where(is_covered, 1.5, 0.5)).all()) and len(groups) <= old.modes
-    return Refit(mixture, np.array(is_covered), is_settled, harvest.position[groups[0].rows])
+    is_settled = bool((gains < 0.12).all()) and len(groups) <= old.modes
+    has_joined = any(np.ptp(harvest.label[group.rows]) for group in groups)
+    return Refit(mixture, np.array(is_covered), is_settled, has_joined, harvest.position[groups[0].rows])
 
 
-def _groups(density: Density, old: Mixture, harvest: Harvest, regroups: bool, rng: np.random.Generator) -> Iterator[_Group]:
+def _groups(
+    density: Density, old: Mixture, harvest: Harvest, regroups: bool, rng: np.random.Generator
+) -> Iterator[_Group]:
     log_masses = weights.log_sums(harvest.log_masses) - math.log(ISLANDS)
     rows = {}
     for k in np.flatnonzero(log_masses > log_masses.max() + 2 * math.log(MATTERS)).tolist():

@@ -1,7 +1,7 @@
 """Sequential Monte Carlo as a method that the driver can run.
 
-Each round tempers particles from every law of a mixture in turn. The first rounds fit the mixture, and count as warm-up.
-Later ones are independent of each other, and each gives a block of draws.
+Each round tempers particles to every mode in turn, from a cover of it. The first rounds fit the covers, and count as
+warm-up. Later ones are independent of each other, and each gives a block of draws.
 """
 
 from __future__ import annotations
@@ -13,20 +13,22 @@ import numpy as np
 
 from ulam.core.errors import InputError, Problem
 from ulam.mcmc import verdict
+from ulam.mcmc.ensemble.bends import Bend
 from ulam.mcmc.sampler import Chunk, Plan
 from ulam.smc import rounds
 from ulam.smc.cover import Cover, Mixture
 from ulam.smc.law import Law
+from ulam.smc.moving import LEGS
 from ulam.smc.population import ISLANDS, Population, Tempering
 from ulam.smc.rounds import Harvest
 from ulam.smc.search import MOST_MODES, Mode
-from ulam.smc.moving import LEGS
 from ulam.stats import weights
 from ulam.targets.density import Density
 from ulam.targets.starts import Starts
 
 _MOST_FITS = 10
 _MOST_NUMBERS = 1 << 23  # in the particles of a round
+_MOST_DOUBT = 0.045
 _LISTED = 8
 
 
@@ -50,10 +52,10 @@ class Rounds(NamedTuple):
     position: np.ndarray
     lp: np.ndarray
     mixture: Mixture
-    population: Population  # of the law under way
+    population: Population  # of the mode under way
     harvest: Harvest  # of this round
     ready: Ready
-    log_masses: np.ndarray  # (law, island): summed over the rounds that gave draws, each times its size
+    log_masses: np.ndarray  # (mode, island): summed over the rounds that gave draws, each times its size
     undefined_at: np.ndarray  # one row, or none
     is_covered: np.ndarray = np.empty(0)  # for each mode, whether its cover needs no tempering
     plan: Plan = Plan()
@@ -64,7 +66,10 @@ class Rounds(NamedTuple):
     particles: int = 0  # of the finished rounds that gave draws
     worth: float = 0.0  # and the independent draws that they were as good as
     yielded: int = 0
-    stages: int = 0  # the most that a law took in the last round
+    doubt: float = 0.0  # of the last round
+    stages: int = 0  # the most that a mode took in the last round
+    is_needed: bool = False  # even for one mode
+    was_surprised: bool = False  # whether a cover that needed no tempering has come to need it
     was_stuck: bool = False  # whether some chains have failed to cross their mode
     is_crowded: bool = False  # whether one law stands for more modes than could have their own
 
@@ -74,11 +79,14 @@ class Sequential:
 
     capacity, engine_reason = 1 << 16, ""
 
-    def __init__(self, density: Density, has_gradient: bool, modes: list[Mode], may_give_up: bool) -> None:
+    def __init__(
+        self, density: Density, has_gradient: bool, modes: list[Mode], may_give_up: bool, were_apart: bool
+    ) -> None:
+        self._were_apart = were_apart and has_gradient  # Without one, chains lie apart for lesser reasons.
         self.density, self._has_gradient, self._modes, self._may_give_up = density, has_gradient, modes, may_give_up
         self._unit, self._size = ISLANDS * LEGS, density.space.size
         # The fewest particles from which a law can be fitted.
-        self._fewest = max(768 if density.is_compiled else 192, min(self._size, 128) * 16)
+        self._fewest = max(768 if density.is_compiled else 256, min(self._size, 128) * 16)
 
     @property
     def engine(self) -> str:
@@ -86,9 +94,14 @@ class Sequential:
 
     def blank(self, starts: Starts, keys: np.ndarray, warmup: int | None) -> Rounds:
         nothing, position = np.empty(0), starts.position
-        mixture, population = Mixture(Law(*[nothing] * 6), nothing, nothing), Population(*[nothing] * 6, is_done=True)
+        mixture, population = (
+            Mixture(Law._make([*[nothing] * 6, Bend._make([nothing] * 3)]), nothing, nothing),
+            Population.none(),
+        )
         ready = Ready(*[np.empty((len(keys), 0))] * 3)
-        return Rounds(keys, position, starts.lp, mixture, population, Harvest.empty(self._size), ready, nothing, position[:0])
+        return Rounds(
+            keys, position, starts.lp, mixture, population, Harvest.empty(self._size), ready, nothing, position[:0]
+        )
 
     def start(self, state: Rounds) -> Rounds:
         laws, log_masses = [mode.law for mode in self._modes], np.array([mode.log_mass for mode in self._modes])
@@ -99,7 +112,7 @@ class Sequential:
         return state._replace(mixture=mixture, plan=Plan().then("fit", 1), is_crowded=is_crowded)
 
     def advance(self, state: Rounds, count: int) -> tuple[Rounds, Chunk]:
-        """A transition of warm-up is one stage of one law. Later such stages make no transition at all."""
+        """A transition of warm-up is one stage of one mode. Later such stages make no transition at all."""
         if state.plan.stage:
             state = self._step(state)._replace(transitions=state.transitions + 1)
             return state, _chunk(Ready(state.position[:, None], state.lp[:, None], np.zeros((len(state.lp), 1), int)))
@@ -124,12 +137,11 @@ class Sequential:
         if not new.is_done:
             return state
         undefined_at = np.concatenate([state.undefined_at, new.undefined_at[: not state.plan.stage]])[:1]
-        spent = Population(*[np.empty(0)] * 6, is_done=True)
-        return state._replace(harvest=state.harvest.plus(new), population=spent, undefined_at=undefined_at)
+        return state._replace(harvest=state.harvest.plus(new), population=Population.none(), undefined_at=undefined_at)
 
     def _count(self, state: Rounds, label: int) -> int:
         if state.plan.stage:
-            count = self._fewest * (4 if state.is_crowded else 1)
+            count = self._fewest * (4 if state.is_crowded else 1 + state.fits / 2)
         else:
             count = max(state.size * math.exp(state.mixture.log_shares[label]), self._fewest / 4)
         return self._unit * math.ceil(count / self._unit)
@@ -139,9 +151,13 @@ class Sequential:
             return state._replace(plan=state.plan.then("fit", 1))
         harvest, rng = self._checked(state.harvest), self._generator(state, 1)
         with np.errstate(all="ignore"):
-            mixture, is_covered, is_settled, typical = rounds.refit(self.density, state.mixture, harvest, not state.is_crowded, rng)
+            mixture, is_covered, is_settled, has_joined, typical = rounds.refit(
+                self.density, state.mixture, harvest, not state.is_crowded, rng
+            )
         position = typical[rng.integers(len(typical), size=len(state.keys))]
-        if self._may_give_up and mixture.modes == 1 and not state.is_crowded:
+        # Particles may cross a valley that the chains could not.
+        is_needed = state.is_needed or state.is_crowded or (has_joined and self._were_apart)
+        if self._may_give_up and mixture.modes == 1 and not is_needed:
             raise OneMode(position)
         # Islands must be large enough for their scatter to be a fair guide to the error.
         size = max(2 * self._fewest, len(harvest.lp) / len(harvest.stages) * harvest.scatter / 0.05)
@@ -149,11 +165,12 @@ class Sequential:
             mixture=mixture,
             is_covered=is_covered,
             harvest=Harvest.empty(self._size),
+            is_needed=is_needed,
             fits=state.fits + 1,
             size=int(min(size, _MOST_NUMBERS / self._size)),
             log_masses=np.full((mixture.modes, ISLANDS), -np.inf),
         )
-        is_over = is_settled or state.fits >= _MOST_FITS
+        is_over = is_settled or state.is_crowded or state.fits >= _MOST_FITS
         return state._replace(plan=state.plan.then("", 0) if is_over else state.plan.then("fit", 1))
 
     def _checked(self, harvest: Harvest) -> Harvest:
@@ -175,13 +192,31 @@ class Sequential:
             worth=state.worth + min(harvest.worth(), rows.size),
             yielded=state.yielded + rows.size,
             was_stuck=state.was_stuck or bool(harvest.is_stuck.any()),
+            was_surprised=state.was_surprised or bool((state.is_covered & (harvest.stages > 0)).any()),
+            doubt=harvest.doubt,
             stages=int(harvest.stages.max()),
             # Larger rounds keep the bias of each below the error of all.
-            size=int(min(max(state.size, particles / (2 if self.density.is_compiled else 4)), _MOST_NUMBERS / self._size)),
+            size=int(
+                min(max(state.size, particles / (2 if self.density.is_compiled else 4)), _MOST_NUMBERS / self._size)
+            ),
         )
 
-    def remedy(self, state: Rounds, needed: float) -> None:
-        return None
+    def remedy(self, state: Rounds, needed: float) -> Rounds | None:
+        """Fit again if a cover that seemed complete has turned out not to be."""
+        if not state.was_surprised or state.fits >= _MOST_FITS:
+            return None
+        return state._replace(
+            plan=Plan(end=state.transitions).then("fit", 1),
+            population=Population.none(),
+            harvest=Harvest.empty(self._size),
+            ready=Ready(*(each[:, :0] for each in state.ready)),
+            fits=state.fits + 2,
+            particles=0,
+            worth=0.0,
+            yielded=0,
+            was_surprised=False,
+            was_stuck=False,
+        )
 
     def problems(self, state: Rounds, slow: bool) -> list[Problem]:
         problems = [problem for at in state.undefined_at for problem in verdict.of_undefined(self.density, at)]
@@ -192,7 +227,7 @@ class Sequential:
                 "precise as the errors say. Choose parameters in which each mode is more nearly Gaussian."
             )
             problems.append(Problem("uneven_islands", message))
-        if state.was_stuck:
+        if state.was_stuck or state.doubt > _MOST_DOUBT:
             message = (
                 "The particles moved too slowly to cross one of the modes, so a part of it may have too little weight. "
                 "Choose parameters that depend less on each other."
@@ -208,16 +243,22 @@ class Sequential:
             return {}
         log_z, error = weights.log_mean(weights.log_sums(state.log_masses.T) - math.log(state.particles))
         modes = math.inf if state.is_crowded else len(state.log_masses)
-        return {"modes": modes, "log_z": log_z, "log_z_error": error, "log_z_freedom": ISLANDS - 1}
+        errors = {
+            "log_z_error": math.hypot(error, state.doubt),
+            "log_z_floor": state.doubt,
+            "log_z_freedom": ISLANDS - 1,
+        }
+        return {"modes": modes, "log_z": log_z} | errors
 
     def modes(self, state: Rounds) -> list[str]:
         """Lines for the summary."""
         if state.is_crowded:
             return [f"It found more than {MOST_MODES} modes, and tempered from one law that covers them all."]
         shares = weights.normalised(weights.log_sums(state.log_masses) if state.particles else state.mixture.log_shares)
+        describe = self.density.space.describe
         lines = [f"It found {len(shares)} mode{'s' * (len(shares) > 1)}:"]
         for k, share in enumerate(shares[:_LISTED]):
-            lines.append(f"  {k}: {share:7.2%} around {self.density.space.describe(state.mixture.cover(k).laws[0].mean, digits=3)}")
+            lines.append(f"  {k}: {share:7.2%} around {describe(state.mixture.cover(k).laws[0].mean, digits=3)}")
         return lines + [f"  and {shares[_LISTED:].sum():.2%} in the rest"] * (len(shares) > _LISTED)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from ulam.core.space import Space
 from ulam.mcmc.sampler import Chunk, generator_at, spread_between
 from ulam.smc import gaps, law, search
+from ulam.smc.clouds import Cloud, is_same, polished
 from ulam.smc.search import Effort, Mode, Search
 from ulam.stats.weights import normalised
 from ulam.targets.density import Density
@@ -20,7 +21,7 @@ _WORTH_A_WORD = 1e-3  # of the mass
 
 @dataclass
 class Scout:
-    """If it is `thorough`, the search for modes may cost as much as the chains' warm-up. Otherwise, a small part of it."""
+    """If it is `thorough`, the search may cost as much as the chains' warm-up did. Otherwise, a small part of that."""
 
     density: Density
     has_gradient: bool
@@ -46,21 +47,30 @@ class Scout:
             # A lone chain is more likely to be on its way than to have a mode to itself.
             if not is_over and (len(groups) == 1 or not (is_long or sorted(map(len, groups))[-2] > 0.15 * len(lp))):
                 return [], 0
-            return self._modes(state, [(points[rows], lp[rows]) for rows in groups]), len(groups)
+            clouds = [Cloud(points[rows], lp[rows]) for rows in groups]
+            return self._modes(state, clouds)
 
-    def _modes(self, state: Any, clouds: list[tuple[np.ndarray, np.ndarray]]) -> list[Mode]:
+    def _modes(self, state: Any, clouds: list[Cloud]) -> tuple[list[Mode], int]:
         prior = law.of_metric(state.metric) if self.has_gradient else None
-
-        def fitted(points: np.ndarray, lp: np.ndarray) -> Mode:
-            return Mode.of_draws(law.fit(points, len(np.unique(points[:, 0])) / 2, prior), points, lp)
-
+        if self.density.space.size > search.LARGEST:
+            return [cloud.fitted(prior) for cloud in clouds], len(clouds)
+        hints = self.hints[np.isfinite(self.hints).all(axis=1)]
+        finder = Search(self.density, self.has_gradient, hints, generator_at(state))
         # Nearly always there is one mode, and then a rough law will do.
-        rough = prior and len(clouds) == 1 and not self.is_thorough
-        modes = [Mode.of_draws(law.resized(prior, each[0]), *each) if prior and rough else fitted(*each) for each in clouds]
-        if self.density.space.size <= search.LARGEST:
-            hints = self.hints[np.isfinite(self.hints).all(axis=1)]
-            modes = Search(self.density, self.has_gradient, hints, generator_at(state)).run(modes, *self._efforts())
-        return [fitted(*clouds[0]), *modes[1:]] if rough and len(modes) > 1 else modes
+        if is_rough := prior is not None and len(clouds) == 1 and not self.is_thorough:
+            known = [Mode.of_draws(law.resized(prior, clouds[0].points), *clouds[0])]
+        else:
+            known = polished(clouds, prior, finder) if len(clouds) > 1 else [clouds[0].fitted(prior)]
+        if len(known) == 1 and state.plan.stage:
+            return [], 0
+        modes = finder.run(known, *self._efforts())
+        if len(known) == 1 < len(modes):
+            # Chains on a long ridge may not have been to its top yet.
+            cloud, others = clouds[0], modes[1:]
+            top = finder.summit(*cloud, known[0].law)
+            others = [mode for mode in others if not is_same(cloud.lp.max(), top, mode.height, mode)]
+            modes = [cloud.fitted(prior) if is_rough else known[0], *others]
+        return modes, len(known)
 
     def _efforts(self) -> tuple[Effort, Effort]:
         spent = self.density.evaluations

@@ -58,15 +58,31 @@ class Search:
         self._size, self._means = density.space.size, density.means
 
     def run(self, known: list[Mode], first: Effort, later: Effort) -> list[Mode]:
-        """The known modes and any others. With several, it goes on until two rounds in a row find no more."""
+        """The known modes and any others. With several, it goes on until many climbers have found no more."""
         modes, in_vain, effort = list(known), 0, later if len(known) > 1 else first
         while len(modes) <= MOST_MODES:
-            before = len(modes)
-            modes = self._measured(modes, *self._climbed(modes, effort), effort)
-            in_vain, effort = (in_vain + 1) * (len(modes) == before), later
-            if len(modes) == 1 or in_vain >= 1 + (len(modes) > 2) + len(modes) // 16:
+            before, (points, lp, climbers) = len(modes), self._climbed(modes, effort)
+            modes = self._measured(modes, points, lp, effort)
+            in_vain, effort = (in_vain + climbers + 1) * (len(modes) == before), later
+            if in_vain >= 8 * (len(modes) - 1.5):
                 break
         return modes
+
+    def _newton(self, centre: np.ndarray, frame: np.ndarray, height: np.ndarray) -> tuple[np.ndarray, ...]:
+        density = self._density
+        gradients = (lambda free: density.probe(free, True)) if self._has_gradient else None
+        terrain = Terrain("", density.space, lambda free: self._heights(free)[:, None], self._means, gradients)
+        return climbing.step(terrain, centre, frame, height, np.zeros(len(height), int), enough=0.05)
+
+    def summit(self, points: np.ndarray, lp: np.ndarray, frame: Law) -> Mode | None:
+        """What a few of Newton's steps make of the mode that these draws are in, if they arrive."""
+        where = points[lp.argmax(), None], frame.factor[None], lp.max(keepdims=True)
+        for _ in range(30 if self._density.is_compiled else 8):
+            *where, is_moving = self._newton(*where)  # type: ignore[assignment]
+            if not is_moving[0]:
+                centre, factor, height = (each[0] for each in where)
+                return Mode(Law.of_factor(centre, factor), float(_laplace(factor, height)), height, centre)
+        return None
 
     def _scattered(self, modes: list[Mode], count: int) -> np.ndarray:
         """Points made of the numbers in the formula, mirror images of the modes, and points far and wide."""
@@ -95,26 +111,30 @@ class Search:
     def _heights(self, points: np.ndarray) -> np.ndarray:
         return usable(self._density.probe(points, False)[0])
 
-    def _climbed(self, modes: list[Mode], effort: Effort) -> tuple[np.ndarray, np.ndarray]:
-        """Where the climbers that met no known mode got to, and their heights."""
+    def _climbed(self, modes: list[Mode], effort: Effort) -> tuple[np.ndarray, np.ndarray, int]:
+        """Where the climbers that met no known mode got to, their heights, and how many set out."""
         frame, cost = max(modes, key=lambda mode: mode.log_mass).law, 1 if self._has_gradient else self._size + 1
         x, left = self._scattered(modes, int(min(effort.starts, effort.evaluations / 4))), effort.evaluations
-        if len(x) * cost * effort.steps > left:
+        if is_dear := len(x) * cost * effort.steps > left:
             left -= len(x)
             x = self._screened(modes, x, count=int(max(2, left / cost / 7)))
-        climbers, stint = Climbers.at(x, frame), 1 if not self._density.is_compiled else 6 if len(x) * cost * effort.steps > left else 12
-        ends, rows = climbers, np.arange(len(x))
+        stint = 1 if not self._density.is_compiled else 6 if is_dear else 12  # steps between two looks
+        ends = climbers = Climbers.at(x, frame)
+        rows = np.arange(len(x))
         for turn in range(0, effort.steps, stint):
             if not len(rows):
                 break
-            climbers, left = ascend(self._density, self._has_gradient, frame, climbers, stint), left - stint * cost * len(rows)
+            climbers, left = (
+                ascend(self._density, self._has_gradient, frame, climbers, stint),
+                left - stint * cost * len(rows),
+            )
             ends.position[rows], ends.lp[rows] = climbers[:2]
             is_moving = (abs(climbers.gain) > 0.01) | (turn + stint < 3)
             goes_on = np.flatnonzero(_are_open(modes, *climbers[:2]) & is_moving)
             goes_on = goes_on[np.argsort(-climbers.lp[goes_on])[: max(0, int(left / cost / (stint + 1)))]]
             climbers, rows = climbers.take(goes_on), rows[goes_on]
         is_open = _are_open(modes, *ends[:2])
-        return ends.position[is_open], ends.lp[is_open]
+        return ends.position[is_open], ends.lp[is_open], len(x)
 
     def _screened(self, modes: list[Mode], points: np.ndarray, count: int) -> np.ndarray:
         """Half are those that stand highest above what the known modes would give them, and half are any."""
@@ -126,23 +146,21 @@ class Search:
 
     def _measured(self, modes: list[Mode], points: np.ndarray, lp: np.ndarray, effort: Effort) -> list[Mode]:
         """With those of the points' summits that matter."""
-        size, density, best = self._size, self._density, max(modes, key=lambda mode: mode.log_mass)
+        size, best = self._size, max(modes, key=lambda mode: mode.log_mass)
         # A mode may be wider and lower than the known ones, and a climber may be short of its top.
         rows = np.flatnonzero(lp > min(mode.height for mode in modes) - max(10, effort.steps) * (size + 3) / 2)
         rows = self._distinct(modes, points, lp, rows[np.argsort(-lp[rows])], most=max(2, effort.steps // 4))
         if not len(rows):
             return modes
-        gradients = (lambda free: density.probe(free, True)) if self._has_gradient else None
-        terrain = Terrain("", density.space, lambda free: self._heights(free)[:, None], self._means, gradients)
         centre, height, modes = points[rows], lp[rows], list(modes)
         frame = np.tile(best.law.factor, (len(rows), 1, 1))
-        for turn in range(2 * effort.steps):
+        for turn in range(3 * effort.steps):
             before = height
-            centre, frame, height, is_moving = climbing.step(terrain, centre, frame, height, 0 * rows[: len(height)], 0.05)
-            masses = height + np.linalg.slogdet(frame)[1] + size / 2 * math.log(2 * math.pi)
+            centre, frame, height, is_moving = self._newton(centre, frame, height)
+            masses = _laplace(frame, height)
             floor = max(mode.log_mass for mode in modes) + _NEGLIGIBLE
-            for k in np.flatnonzero((~is_moving | (turn == 2 * effort.steps - 1)) & (masses > floor)):
-                if self._is_new(modes, centre[k], height[k], masses[k], has_arrived=not is_moving[k]):
+            for k in np.flatnonzero(~is_moving & (masses > floor)):
+                if self._is_new(modes, centre[k], height[k], masses[k]):
                     modes.append(Mode(Law.of_factor(centre[k], frame[k]), masses[k], height[k], centre[k]))
             may_matter = masses + 4 * (height - before) + size * (turn < 1) > floor
             goes_on = is_moving & may_matter & _are_open(modes, centre, height)
@@ -151,7 +169,9 @@ class Search:
                 break
         return modes
 
-    def _distinct(self, modes: list[Mode], points: np.ndarray, lp: np.ndarray, rows: np.ndarray, most: int) -> np.ndarray:
+    def _distinct(
+        self, modes: list[Mode], points: np.ndarray, lp: np.ndarray, rows: np.ndarray, most: int
+    ) -> np.ndarray:
         """Of these rows, the first few that valleys part from the known modes and from each other."""
         rows = rows[: 4 * most]
         if len(rows):
@@ -161,19 +181,23 @@ class Search:
             is_spike = lp[rows] > heights
             lower = np.minimum(lp[rows], self._heights(summits))
             rows = rows[is_spike | are_parted(self._heights, points[rows], summits, lower)]
-        chosen = []
+        chosen: list[int] = []
         while len(rows) and len(chosen) < most:
             chosen.append(rows[0])
             if len(rows := rows[1:]):
                 rows = rows[are_parted(self._heights, points[rows], points[chosen[-1]], lp[rows])]
         return np.array(chosen, int)
 
-    def _is_new(self, modes: list[Mode], centre: np.ndarray, height: float, mass: float, has_arrived: bool) -> bool:
+    def _is_new(self, modes: list[Mode], centre: np.ndarray, height: float, mass: float) -> bool:
         if not _are_open(modes, centre[None], np.array([height]))[0]:
             return False
-        # Among the draws, only a true summit that is far narrower than they are is a mode of its own.
+        # Among the draws, a summit is a spike, or the neck of a funnel. Only a spike has mass.
         around = [mode for mode in modes if mode.surrounds(centre[None])[0]]
-        return not around or (has_arrived and mass > around[0].log_mass + _NEGLIGIBLE / 2)
+        return not around or mass > around[0].log_mass + _NEGLIGIBLE / 2
+
+
+def _laplace(frame: np.ndarray, height: np.ndarray) -> np.ndarray:
+    return height + np.linalg.slogdet(frame)[1] + frame.shape[-1] / 2 * math.log(2 * math.pi)
 
 
 def _are_open(modes: list[Mode], points: np.ndarray, lp: np.ndarray) -> np.ndarray:

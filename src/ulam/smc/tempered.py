@@ -1,7 +1,7 @@
 """The density between one mode's cover and that mode's share of the user's.
 
-With f the user's density, q the mixture and t the cover's part of it, it is t · (f / q) ** beta. At 1, those of all the modes
-add up to f, so each can be tempered by itself.
+With f the user's density, q the mixture and t the cover's part of it, it is t · (f / q) ** beta. At 1, those of all the
+modes add up to f, so each can be tempered by itself.
 """
 
 from __future__ import annotations
@@ -15,7 +15,6 @@ import numpy as np
 
 from ulam.engine import Batched
 from ulam.smc.cover import Mixture
-from ulam.smc.law import Law
 from ulam.stats.weights import log_sums
 from ulam.targets.density import Density, Target
 
@@ -26,8 +25,8 @@ _NOTHING = -1e300  # a log weight
 
 def _own_part(data: tuple[Any, ...], x: Any) -> Any:
     """All of the log density but beta times the user's."""
-    *laws, log_weights, unless_own, beta = data
-    logs = jax.vmap(lambda law: law.log_density(x))(Law(*laws)) + log_weights
+    laws, log_weights, unless_own, beta = data
+    logs = jax.vmap(lambda law: law.log_density(x))(laws) + log_weights
     return log_sums(logs + unless_own) - beta * log_sums(logs)
 
 
@@ -40,7 +39,7 @@ class Tempered(Target):
         rows = np.arange(1 << (len(mixture.labels) - 1).bit_length() // 2 * 2 + 1)
         laws, log_weights, labels = jax.tree.map(lambda each: each.take(rows, 0, mode="clip"), mixture)
         log_weights[len(mixture.labels) :] = _NOTHING
-        self._own = *laws, log_weights, np.where(labels == label, 0, _NOTHING), np.float64(beta)
+        self._own = laws, log_weights, np.where(labels == label, 0, _NOTHING), np.float64(beta)
         self.data, model = (*density.data, *self._own), density.model
 
         def log_density(data: Any, x: Any) -> Any:
@@ -53,7 +52,8 @@ class Tempered(Target):
         self.model = SimpleNamespace(log_density=log_density, value_and_gradient=value_and_gradient)
 
     def kernel(self, key: Hashable, make: Callable[[], Item]) -> Item:
-        return self._density.kernel((key, "tempered", self._own[2].shape), make)
+        laws = self._own[0]
+        return self._density.kernel((key, "tempered", laws.directions.shape, laws.shears.across.shape), make)
 
     def given(self, free: np.ndarray, lp: np.ndarray) -> np.ndarray:
         """The values, if the user's are known."""

@@ -158,7 +158,8 @@ class BlackBox(Density):
                 return Problem(
                     "not_repeatable",
                     f"{self.user.name} gave {before:.12g} and then {now:.12g} at {describe(point)}, so the draws "
-                    "follow no definite law. Draw any random numbers outside it, and let it keep no state.",
+                    "follow no definite law. Draw any random numbers outside it, and let it keep no state; or if it "
+                    "is an unbiased estimate, declare it with ulam.noisy.",
                 )
         return None
 

@@ -123,5 +123,5 @@ class Density(Target):
     @abstractmethod
     def matches(self, fingerprint: np.ndarray) -> bool: ...
 
-    def forget(self, but: Iterable[np.ndarray]) -> None:  # noqa: B027
+    def forget(self, but: Iterable[np.ndarray]) -> None:
         """Drop the answers that are kept to save calls, but for those at these arrays of points."""

@@ -52,7 +52,10 @@ class Runner:
         """A call on arrays that stay where they are. Those that vary are `(group, *shape, lane)`."""
         native, buffers, groups = self._native, [*shared, *own, *results], len(own[0])
         for k, (buffer, array) in enumerate(zip(buffers, [*native.inputs, *native.outputs], strict=True)):
-            if _checked(buffer, array.shape if k < len(shared) else (groups, *array.shape, self._width), array) is not buffer:
+            if (
+                _checked(buffer, array.shape if k < len(shared) else (groups, *array.shape, self._width), array)
+                is not buffer
+            ):
                 if k >= len(shared):
                     raise ValueError(f"A bound array must be contiguous and of type {array.dtype}.")
                 buffers[k] = _checked(buffer, array.shape, array)

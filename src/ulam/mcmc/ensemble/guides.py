@@ -47,13 +47,16 @@ class _Candidate(NamedTuple):
 
 
 def gaussian(centre: np.ndarray, factor: np.ndarray) -> Guide:
-    return of_parts([Part(centre, factor, GAUSSIAN)])
+    part = Part(0 * centre, factor, GAUSSIAN)
+    return _assembled(centre, _Shape([part], [], safety=_LEAST_SAFETY), part)
 
 
-def of_parts(given: list[Part], room: int = parts.MOST) -> Guide:
-    origin = given[0].mean
-    centred = [part._replace(mean=part.mean - origin) for part in given]
-    return _assembled(origin, _Shape(centred, [], safety=_LEAST_SAFETY), centred[0], room)
+def of_parts(whole: Part, pieces: list[Part], shears: list[Bend], room: int) -> Guide:
+    """With `room` for so many pieces, which lie in the coordinates that `shears` straighten."""
+    origin = whole.mean
+    raw, *centred = (part._replace(mean=part.mean - origin) for part in (whole, *pieces))
+    shears = [bend._replace(level=bend.level - bend.across @ origin) for bend in shears]
+    return _assembled(origin, _Shape(centred, shears), raw, room)
 
 
 def evidence(draws: np.ndarray, lp: np.ndarray, points: np.ndarray, values: np.ndarray) -> Evidence:
