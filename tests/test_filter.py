@@ -116,7 +116,7 @@ def test_a_guide_gives_the_same_answer_with_less_error(mark, assert_right):
         log_q=lambda to, x, y, t: -401 * (to - centre(x, y)) ** 2 / 2 + np.log(401) / 2,
         log_transition=lambda to, x, t: -((to - 0.9 * x) ** 2) / 2,
     )
-    result = ulam.particle_filter(model, observations, particles=2000, rng=1)
+    result = ulam.particle_filter(model, observations, rng=1)
     assert_right(result.log_likelihood, linear.kalman(observations[:, None])[0], 0.05)
 
 

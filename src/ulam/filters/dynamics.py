@@ -103,7 +103,9 @@ class Dynamics:
                 is_state = not name.startswith("log")
                 if name not in formulas:  # No time in this stretch takes the branch.
                     return given["x"] if is_state else 0.0
-                return formulas[name](data[name], key, number, **given).astype(dtype if is_state else float)
+                return jnp.asarray(formulas[name](data[name], key, number, **given)).astype(
+                    dtype if is_state else float
+                )
 
             def branch(is_first: bool, is_seen: bool) -> tuple[Any, Any]:
                 to, log_weight = step(call, is_first, is_seen, is_guided, x=x.reshape(shape).astype(dtype), y=y, t=t)

@@ -35,7 +35,7 @@ def average(values: np.ndarray, log_weights: np.ndarray | None = None) -> tuple[
             error[k] = error[k] if events else 1 / total
             message = f"{name} differs from {usual:g} only {events} times in {total:,} draws, too few for an error bar."
             found.setdefault("rare_event", f"{message} Unless it is constant, call extend() with a larger ess.")
-        elif sd[k] and is_extreme and (weight := pareto_shape(abs(row - usual) * scale)) > _HEAVIEST:
+        elif sd[k] and is_extreme and (weight := _tail_shape(abs(row - usual) * scale)) > _HEAVIEST:
             message = f"{name} has a heavy tail (Pareto k = {weight:.2f}): its mean may not exist."
             found.setdefault("heavy_tail", f"{message} Use a quantile, or a bounded function.")
         elif not sd[k]:
@@ -43,3 +43,9 @@ def average(values: np.ndarray, log_weights: np.ndarray | None = None) -> tuple[
     problems = [Problem(*item) for item in found.items()]
     mean, error, sd = (each.reshape(shape) if shape else each.item() for each in (mean, error, sd))
     return mean, error, sd, problems
+
+
+def _tail_shape(terms: np.ndarray) -> float:
+    """A light mode far from the rest looks like a heavy tail to the fit, but its terms are all of one size."""
+    largest = np.unique(terms)[-8:]
+    return pareto_shape(terms) if largest[-1] > 1.8 * largest[0] else 0.0

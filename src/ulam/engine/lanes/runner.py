@@ -50,15 +50,13 @@ class Runner:
 
     def bound(self, shared: list[np.ndarray], own: list[np.ndarray], results: list[np.ndarray]) -> Callable[[], None]:
         """A call on arrays that stay where they are. Those that vary are `(group, *shape, lane)`."""
-        native, buffers, groups = self._native, [*shared, *own, *results], len(own[0])
-        for k, (buffer, array) in enumerate(zip(buffers, [*native.inputs, *native.outputs], strict=True)):
-            if (
-                _checked(buffer, array.shape if k < len(shared) else (groups, *array.shape, self._width), array)
-                is not buffer
-            ):
-                if k >= len(shared):
-                    raise ValueError(f"A bound array must be contiguous and of type {array.dtype}.")
-                buffers[k] = _checked(buffer, array.shape, array)
+        native, buffers, groups = self._native, [], len(own[0])
+        for k, (given, array) in enumerate(zip([*shared, *own, *results], native.inputs + native.outputs, strict=True)):
+            buffers.append(
+                _checked(given, array.shape if k < len(shared) else (groups, *array.shape, self._width), array)
+            )
+            if k >= len(shared) and not np.may_share_memory(given, buffers[-1]):
+                raise ValueError(f"A bound array must be contiguous and of type {array.dtype}.")
         return self._call(buffers, groups)
 
     def _call(self, buffers: list[np.ndarray], groups: int) -> Callable[[], None]:
