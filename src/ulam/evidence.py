@@ -20,8 +20,9 @@ from ulam.integrals import flat_space
 from ulam.integration import ratios
 from ulam.integration.goal import Goal
 from ulam.integration.integrand import Integrand
+from ulam.mcmc import driver
 from ulam.runs.choice import AnyMethod
-from ulam.runs.constant import FIRST_GOAL, Constant
+from ulam.runs.constant import Constant, first_goal
 from ulam.runs.job import Call, Job
 from ulam.sampling import job_for
 from ulam.targets.pointwise import Mismatch, Pointwise
@@ -62,8 +63,8 @@ def log_z(
     with Progress(progress) as report:
         goal = Goal.of(0, number_between("atol", atol), max_evaluations, deadline, report)
         if not (estimate := _integrated(job, goal, generated)):
-            first = FIRST_GOAL._replace(ess=max(FIRST_GOAL.ess, 3 * min(own.size, 1000)))
-            with Call(replace(job, is_thorough=True), first, report, deadline) as call:
+            with Call(replace(job, is_thorough=True), driver.Goal(0), report, deadline) as call:
+                call.goal = first_goal(call)
                 estimate = Constant(call, goal).estimate(call.run())
     announce(estimate.problems)
     return estimate

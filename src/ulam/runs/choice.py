@@ -60,11 +60,15 @@ class Choice:
     def _trace(self) -> Trace:
         return trace_density(self.caller.user)
 
+    @property
+    def is_traced(self) -> bool:
+        return not self.caller.noisy and self._trace.closure is not None
+
     def density(self, route: Route) -> tuple[Density, AnyMethod]:
         """SMC begins as the default chains do, and moves its particles as they would."""
         user, is_in_python = (
             self.caller.user,
-            bool(route.why_python or self.caller.noisy or self._trace.closure is None),
+            bool(route.why_python) or not self.is_traced,
         )
         asked = self._for_one_number(is_in_python) or self.asked
         if self.caller.noisy and not isinstance(asked, Ensemble | Metropolis | MetropolisHastings | None):

@@ -17,12 +17,17 @@ from ulam.runs.result import Result
 from ulam.smc.bridge import Bridge, Reading
 from ulam.smc.search import Mode
 
-FIRST_GOAL = driver.Goal(400, r_hat=1.03)
 _BUDGETS = 1e9, 4e6  # evaluations of a density that is compiled, and of one in Python
 _MOST_POINTS = 1 << 25
 _LEAST_OVERLAP = 40
 _HOPELESS = 0.02  # the share of the draws on the bridge, below which tempering is quicker
 _BENIGN = {"nan", "edge", "imprecise"}  # problems in spite of which more draws help
+
+
+def first_goal(call: Call) -> driver.Goal:
+    """Draws enough to trust their diagnostics and to fit a law to. Where they are cheap, some more."""
+    ess, r_hat = (256, 1.05) if call.is_in_python else (400, 1.03)
+    return driver.Goal(max(ess, 3 * min(call.job.caller.user.space.size, 1000)), r_hat=r_hat)
 
 
 @dataclass
@@ -85,7 +90,7 @@ class Constant:
         ):
             return False
         self.call.may_start_over = bool(modes)
-        self.call.goal = FIRST_GOAL if modes else driver.Goal(0, length, remedies=False)
+        self.call.goal = first_goal(self.call) if modes else driver.Goal(0, length, remedies=False)
         before = 0 if modes else result.evaluations
         new = self.call.temper(result, modes) if modes else self.call.run(result)
         self._result, self._evaluations = new, self._evaluations + new.evaluations - before

@@ -81,14 +81,16 @@ class Call:
     def __enter__(self) -> Call:
         """Within the block, all runs share one reading of the density's data, and one set of workers."""
         self._evaluations = 0  # on routes that were given up
-        self._choice, self._exits, self._pools = self._chosen(), ExitStack(), dict[bool, Any]()
+        self._choice = Choice(self.job.caller, self.job.method, self.job.init, self.job.keys[0])
+        self._exits, self._pools = ExitStack(), dict[bool, Any]()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._exits.close()
 
-    def _chosen(self) -> Choice:
-        return Choice(self.job.caller, self.job.method, self.job.init, self.job.keys[0])
+    @property
+    def is_in_python(self) -> bool:
+        return self.job.is_opaque or not self._choice.is_traced
 
     def run(self, earlier: Result | None = None) -> Result:
         """From the start, or on from an `earlier` result."""
@@ -194,7 +196,8 @@ class Call:
         """Move on to SMC if a window of warm-up shows the need; or if that is not allowed, note what will be missed."""
         is_asked = isinstance(self.job.method, SMC)
         may_move_on = is_asked or (self.job.method is None and not self.goal.draws and self.may_start_over)
-        if state.plan.stage and not may_move_on:
+        is_rationed = self.goal.draws and self.job.warmup is not None and not density.is_compiled
+        if not may_move_on and (state.plan.stage or is_rationed):
             return
         scout = Scout(
             density, has_gradient, density.space.given_starts(self.job.init), is_asked or self.job.is_thorough

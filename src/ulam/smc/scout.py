@@ -37,6 +37,8 @@ class Scout:
             return [], 0
         if chains * length < _FEWEST_DRAWS and not self.is_thorough:
             return [], 0
+        self.density.forget([state.position])  # What else is at hand depends on the clock, and the calls must not.
+        spent = state.transitions * chains * (window.stats["n_steps"].mean() if self.has_gradient else 1)
         step = -(-chains * length // max(_MOST_DRAWS, 8 * size))
         points, lp = window.positions[:, ::step].reshape(-1, size), window.stats["lp"][:, ::step].ravel()
         groups, is_long = [np.arange(len(lp))], length >= 3 * patience
@@ -48,9 +50,9 @@ class Scout:
             if not is_over and (len(groups) == 1 or not (is_long or sorted(map(len, groups))[-2] > 0.15 * len(lp))):
                 return [], 0
             clouds = [Cloud(points[rows], lp[rows]) for rows in groups]
-            return self._modes(state, clouds)
+            return self._modes(state, clouds, spent)
 
-    def _modes(self, state: Any, clouds: list[Cloud]) -> tuple[list[Mode], int]:
+    def _modes(self, state: Any, clouds: list[Cloud], spent: float) -> tuple[list[Mode], int]:
         prior = law.of_metric(state.metric) if self.has_gradient else None
         if self.density.space.size > search.LARGEST:
             return [cloud.fitted(prior) for cloud in clouds], len(clouds)
@@ -63,7 +65,7 @@ class Scout:
             known = polished(clouds, prior, finder) if len(clouds) > 1 else [clouds[0].fitted(prior)]
         if len(known) == 1 and state.plan.stage:
             return [], 0
-        modes = finder.run(known, *self._efforts())
+        modes = finder.run(known, *self._efforts(spent))
         if len(known) == 1 < len(modes):
             # Chains on a long ridge may not have been to its top yet.
             cloud, others = clouds[0], modes[1:]
@@ -72,14 +74,14 @@ class Scout:
             modes = [cloud.fitted(prior) if is_rough else known[0], *others]
         return modes, len(known)
 
-    def _efforts(self) -> tuple[Effort, Effort]:
-        spent = self.density.evaluations
+    def _efforts(self, spent: float) -> tuple[Effort, Effort]:
+        """For the first round of the search, and for any later ones, after a warm-up of so many evaluations."""
         if not self.density.is_compiled:
             later = Effort(0.1 * spent + 300, 256, 16)
             return later if self.is_thorough else Effort(0.05 * spent + 100, 256, 8), later
-        cheap = (1 << 22) / self.density.means.work
+        cheap = (1 << 22) / (self.density.means.work + 100)
         later = Effort(spent + 8 * cheap, 1024, 48)
-        return later if self.is_thorough else Effort(0.12 * spent + cheap, 256, 12), later
+        return later if self.is_thorough else Effort(0.2 * spent + cheap, 256, 12), later
 
 
 def missed(modes: list[Mode], visited: int, space: Space) -> str:

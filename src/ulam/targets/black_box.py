@@ -114,7 +114,7 @@ class BlackBox(Density):
         if self._has_blobs is False or not free.size:
             return {}
         rows = free.reshape(-1, self.space.size)
-        self.values(rows)
+        self._ask(rows, False)
         found = [self._known[row.tobytes()][2] for row in rows]
         return {name: self._stacked(name, found, free.shape[:2]) for name in max(found, key=len)}
 
