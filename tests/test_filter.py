@@ -213,6 +213,8 @@ def test_memory_does_not_grow_with_particles_times_steps():
         ({}, {"observations": 1.0}, "real numbers"),
         ({}, {"observations": [[1, 2], [3]]}, "one shape"),
         ({}, {"observations": [1, np.inf]}, "t=1"),
+        ({}, {"observations": {2001: 1.0}}, "real numbers"),
+        ({"transition": ulam.opaque(lambda rng, x, t: x + rng.normal(), vectorized=True)}, {}, "size=x.shape"),
         ({}, {"particles": 1}, "particles"),
         ({}, {"particles": 1e10}, "2 GB"),
         ({"transition": lambda x, t: x}, {}, r"function of \(rng, x, t\)"),
@@ -227,3 +229,35 @@ def test_memory_does_not_grow_with_particles_times_steps():
 def test_bad_input(changes, arguments, message):
     with pytest.raises(ulam.InputError, match=message):
         ulam.particle_filter(replace(WALK, **changes), **{"observations": [1.0, 2.0]} | arguments)
+
+
+@pytest.mark.parametrize("observations", [[0, 1, 3, 1, 0], [0, 1, -999, 1, 0], [0] * 20], ids=["high", "low", "state"])
+def test_an_index_out_of_range_raises_as_in_numpy(observations):
+    logs = np.zeros((8, 3))
+    model = ulam.StateSpace(lambda rng: 0, lambda rng, x, t: x + rng.integers(2), lambda y, x, t: logs[x, y])
+    with pytest.raises(IndexError):
+        ulam.particle_filter(model, observations, rng=1)
+
+
+@pytest.mark.parametrize("observations", [[0, None, 2], [0, NAN, 2], np.ma.masked_equal([0, 9, 2], 9), [0, pd.NA, 2]])
+def test_whole_observations_stay_whole_beside_missing_ones(observations):
+    logs = np.array([-1.0, -10, -100])
+    model = replace(WALK, log_likelihood=lambda y, x, t: logs[y])
+    assert ulam.particle_filter(model, observations, rng=1).log_likelihood.value == pytest.approx(-101)
+
+
+def test_an_update_keeps_the_mask_and_the_shape(assert_right):
+    model = ulam.StateSpace(
+        lambda rng: rng.normal(size=2), lambda rng, x, t: x, lambda y, x, t: -np.nansum((y - x) ** 2) / 2
+    )
+    result = ulam.particle_filter(model, rng=1).update(np.ma.array([1.0, 3], mask=[0, 1])).update(pd.NA)
+    assert_right(result.mean, [0.5, 0], 0.03)
+    with pytest.raises(ulam.InputError, match=r"shape \(2,\)"):
+        result.update(5.0)
+
+
+def test_quantiles_beyond_the_particles_have_wide_errors(assert_right):
+    result = ulam.particle_filter(
+        replace(WALK, transition=lambda rng, x, t: rng.normal()), [NAN] * 50, particles=500, rng=1
+    )
+    assert_right(result.quantile(1e-4), stats.norm.ppf(1e-4), 1.5)

@@ -110,6 +110,16 @@ def test_the_constant_of_draws_needs_their_density(tmp_path, assert_right):
         draws.log_z()
 
 
+def test_a_constant_density(assert_right):
+    assert_right(ulam.log_z(lambda x: 0.0, ulam.interval(0, 3, 5), rng=1), 5 * np.log(3), 0.05)
+
+
+def test_a_saved_constant_says_if_it_is_too_rough():
+    copy = pickle.loads(pickle.dumps(ulam.sample(normal, ulam.real(2), method=ulam.SMC(), rng=1)))
+    with pytest.warns(ulam.ReliabilityWarning, match="cannot lower it"):
+        assert copy.log_z(atol=1e-5).value == copy.log_z().value
+
+
 def test_limits_are_reported():
     with pytest.warns(ulam.ReliabilityWarning, match="Raise max_evaluations"):
         estimate = ulam.log_z(ulam.opaque(normal), ulam.real(4), atol=1e-4, max_evaluations=6000, rng=1)

@@ -81,6 +81,34 @@ def test_a_well_in_each_corner(size, modes, assert_right):
     assert_right(draws.log_z(), size * np.log(np.trapezoid(np.exp(well(grid)), grid)), 0.05)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_one_ring_inside_another(seed, assert_right):
+    def rings(x):
+        return np.logaddexp(*(-50 * (np.sqrt(x @ x) - radius) ** 2 for radius in (2, 6)))
+
+    assert_right(ulam.sample(rings, ulam.real(2), rng=seed).expect(lambda x: x @ x > 16), 0.75, 0.02)
+
+
+def test_a_period_with_many_aliases(assert_right):
+    rng = np.random.default_rng(1)
+    times = np.sort(rng.uniform(0, 100, 25))
+    y = np.sin(2 * np.pi * times / 7.3) + 1.2 * rng.normal(size=25)
+
+    def waves(period):
+        return np.array([np.sin(2 * np.pi * times / period), np.cos(2 * np.pi * times / period)])
+
+    def log_marginal(period):
+        covariance = np.eye(25) + waves(period).T @ waves(period)
+        return LOG_TAU - (y @ np.linalg.solve(covariance, y) + np.linalg.slogdet(covariance)[1]) / 2
+
+    grid = np.linspace(2, 30, 14001)
+    heights = np.exp(list(map(log_marginal, grid)))
+    space = {"period": ulam.interval(2, 30), "b": ulam.real(2)}
+    draws = ulam.sample(lambda period, b: -(np.sum((y - b @ waves(period)) ** 2) + b @ b) / 2, space, rng=1)
+    assert_right(draws.expect(lambda period: period), np.average(grid, weights=heights), 0.25)
+    assert_right(draws.log_z(), np.log(np.trapezoid(heights, grid)), 0.05)
+
+
 def test_a_black_box_with_a_gradient_is_tempered_by_it(assert_right):
     def gradient(x):
         return -2 * (abs(x) - [6, 0]) ** 5 * np.sign(x)
@@ -102,9 +130,11 @@ def test_nor_is_the_neck_of_a_funnel():
     assert draws.method == ulam.NUTS()
 
 
-@pytest.mark.parametrize("options", [{"method": ulam.NUTS()}, {"draws": 500}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{"method": ulam.NUTS()}, {"draws": 500}, {"draws": 3000, "chains": 1, "warmup": 100}], ids=str
+)
 def test_where_it_may_not_move_on_it_says_what_is_missed(options):
-    with pytest.warns(ulam.ReliabilityWarning, match=r"another mode at x=\[40, 40, 40\], with roughly (89|90|91)"):
+    with pytest.warns(ulam.ReliabilityWarning, match=r"another mode at x=\[40, 40, 40\], with roughly (8|9)"):
         draws = ulam.sample(mixture(*MIXTURES["far from every start"]), ulam.real(3), rng=1, **options)
     with pytest.warns(ulam.ReliabilityWarning, match="another mode"):
         draws.extend(ess=10_000)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ulam.core.errors import InputError, announce
+from ulam.core.errors import InputError, Problem, announce
 from ulam.core.estimate import Estimate
 from ulam.core.inputs import deadline_after, number_between
 from ulam.core.progress import Progress
@@ -19,8 +19,9 @@ from ulam.io import containers, netcdf
 from ulam.io.summary import Summary
 from ulam.mcmc.driver import Goal, check_room
 from ulam.mcmc.methods import MetropolisHastings
+from ulam.runs.call import Call
 from ulam.runs.constant import Constant
-from ulam.runs.job import Call, Job
+from ulam.runs.job import Job
 from ulam.runs.result import Result
 from ulam.stats import weights
 from ulam.stats.circular import circular_mean_error, wrapped
@@ -120,19 +121,24 @@ class Draws(Mapping[str, np.ndarray]):
         After a Markov chain method it calls the density at further points. If these draws are too few it makes more,
         which it does not keep.
         """
-        findings, deadline = self._result.findings, deadline_after(max_seconds)
-        if self._job is None:
-            if "log_z" not in findings:
+        atol, deadline = number_between("atol", atol), deadline_after(max_seconds)
+        with Progress(progress) as report:
+            goal = Precision.of(0, atol, None, deadline, report)
+            if self._job:
+                with Call(replace(self._job, checkpoint=None), Goal(0), report, deadline, may_start_over=False) as call:
+                    estimate = Constant(call, goal).estimate(self._result)
+            elif saved := self._result.constant:
+                message = (
+                    f"The error of log Z is {saved.error:.2g}, and a copy or a file cannot lower it. Call ulam.log_z."
+                )
+                estimate = replace(
+                    saved, problems=(*saved.problems, *[Problem("budget", message)] * (saved.error > atol))
+                )
+            else:
                 raise InputError(
                     f"Draws by {self.method} give the constant only with the density at hand, which a copy or a file "
                     "lacks. Call sample with that file as checkpoint=, or call ulam.log_z."
                 )
-            value, error, freedom = (findings.get(f"log_z{name}", np.inf) for name in ("", "_error", "_freedom"))
-            return Estimate(value, error, self.evaluations, self.problems, freedom=freedom)
-        job = replace(self._job, checkpoint=None)
-        with Progress(progress) as report, Call(job, Goal(0), report, deadline, may_start_over=False) as call:
-            goal = Precision.of(0, number_between("atol", atol), None, deadline, report)
-            estimate = Constant(call, goal).estimate(self._result)
         announce(problem for problem in estimate.problems if problem not in self.problems)
         return estimate
 

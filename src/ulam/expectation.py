@@ -21,8 +21,9 @@ from ulam.integration import ratios
 from ulam.integration.goal import Goal
 from ulam.integration.integrand import Integrand
 from ulam.mcmc import driver
+from ulam.runs.call import Call
 from ulam.runs.choice import AnyMethod
-from ulam.runs.job import Call, Job
+from ulam.runs.job import Job
 from ulam.sampling import job_for
 from ulam.targets.calls import Noisy
 from ulam.targets.pointwise import Pointwise, until_matched

@@ -16,10 +16,11 @@ from ulam.core.estimate import Estimate
 from ulam.core.inputs import check_device, generator, real_array, whole_number
 from ulam.core.progress import Progress
 from ulam.engine import random
+from ulam.engine.batch import why_slower
 from ulam.filters import hindsight, verdict
 from ulam.filters.dynamics import Dynamics
 from ulam.filters.model import StateSpace
-from ulam.filters.observations import as_observations
+from ulam.filters.observations import Observations
 from ulam.filters.swarm import Swarm
 from ulam.filters.tallies import Moments
 
@@ -60,7 +61,7 @@ def particle_filter(
     if not isinstance(model, StateSpace):
         raise InputError(f"model must be a ulam.StateSpace(initial, transition, log_likelihood), but is {model!r:.60}.")
     result = Filtered(model, whole_number("particles", particles, least=2), random.keys(generator(rng), 1)[0], progress)
-    result._take(as_observations(observations))
+    result._take(Observations.of(observations))
     return result
 
 
@@ -75,10 +76,14 @@ class Smoothed(Estimate):
         return self
 
 
+def _check_room(work: str, what: str, numbers: int) -> None:
+    if numbers > _MOST_NUMBERS:
+        raise InputError(f"{work} may take 2 GB, but {what} would take {numbers / 2**27:,.1f} GB. Use fewer particles.")
+
+
 class _Stretch(NamedTuple):
     dynamics: Dynamics
-    observations: np.ndarray
-    is_seen: np.ndarray
+    observations: Observations
 
 
 class Filtered:
@@ -93,6 +98,7 @@ class Filtered:
         self._swarm: Swarm | None = None
         self._stretches: list[_Stretch] = []
         self._moments: list[Moments] = []
+        self._row: tuple[int, ...] | None = None  # the shape of an observation
         self._ess: list[float] = []
         self._inbreeding: list[float] = []
         self._watch = verdict.Watch(particles)
@@ -100,33 +106,30 @@ class Filtered:
 
     def update(self, y: Any) -> Filtered:
         """Take in the next observation, which may be NaN or None. Returns this result, one row longer."""
-        self._take(as_observations([y], len(self._ess)))
+        self._take(Observations.of([y], len(self._ess)))
         return self
 
-    def _take(self, observations: np.ndarray) -> None:
-        if not len(observations):
+    def _take(self, observations: Observations) -> None:
+        if not (count := len(observations.rows)):
             return
+        self._check_shape(observations)
         swarm, before = self._swarm, self._stretches[-1].dynamics if self._stretches else None
         states = before.typed(swarm.some()) if swarm and before else None
         dynamics = Dynamics(self._model, len(self._ess), observations, states)
-        stretch = _Stretch(before if before and before.same_as(dynamics) else dynamics, observations, dynamics.is_seen)
-        if (numbers := self.particles * (2 * math.prod(dynamics.shape) + 6)) > _MOST_NUMBERS:
-            raise InputError(
-                f"A filter may take 2 GB, but {self.particles:,} particles of shape {dynamics.shape} would take "
-                f"{numbers / 2**27:,.1f} GB. Use fewer."
-            )
+        stretch = _Stretch(before if before and before.same_as(dynamics) else dynamics, observations)
+        _check_room("A filter", f"{self.particles:,} particles", self.particles * (2 * math.prod(dynamics.shape) + 6))
         swarm = swarm or Swarm(self.particles, math.prod(dynamics.shape), self._key)
         block, ess = np.empty((1 + _BLOCK // swarm.now.tallies.size, *swarm.now.tallies.shape)), list[float]()
         moments, tribes = [], []
-        swarm.follow(dynamics, observations[0])
+        swarm.follow(dynamics, observations.rows[0])
         with self._working() as report:
-            for k, (y, is_seen) in enumerate(zip(observations, dynamics.is_seen.tolist())):
+            for k, (y, is_seen) in enumerate(zip(observations.rows, observations.is_seen.tolist())):
                 swarm.step(y, is_seen)
                 block[row := k % len(block)] = swarm.now.tallies
                 ess.append(swarm.ess)
                 tribes.append(swarm.tribes.recent)
-                report("Filtering", k, len(observations))
-                if row == len(block) - 1 or k == len(observations) - 1:
+                report("Filtering", k, count)
+                if row == len(block) - 1 or k == count - 1:
                     moments.append(Moments.of(swarm.tallies(block[: row + 1])))
             joined, inbreeding = Moments(*map(np.concatenate, zip(*moments))), swarm.tribes.spread(np.array(tribes))
             self._watch.see(np.array(ess), inbreeding, joined)
@@ -138,6 +141,12 @@ class Filtered:
         self.problems = *swarm.problems.values(), *self._watch.problems()
         announce(problem for problem in self.problems if problem.kind not in known)
 
+    def _check_shape(self, observations: Observations) -> None:
+        if observations.is_seen.any():
+            self._row = shape = observations.rows.shape[1:] if self._row is None else self._row
+            if observations.rows.shape[1:] != shape:
+                raise InputError(f"An observation must have shape {shape}, but this has {observations.rows.shape[1:]}.")
+
     @contextmanager
     def _working(self) -> Iterator[Progress]:
         with Progress(self._progress) as report, interrupts.noted(), np.errstate(all="ignore"):
@@ -146,9 +155,9 @@ class Filtered:
     def _again(self, report: Progress, stage: str, number: int = 0, runs: int = 1) -> Iterator[Swarm]:
         """The swarm at each time. Run number 0 is the one that gave the result."""
         swarm = Swarm(self.particles, math.prod(self._shape), self._key ^ np.uint32(number))
-        for dynamics, observations, is_seen in self._stretches:
-            swarm.follow(dynamics, observations[0])
-            for y, seen in zip(observations, is_seen.tolist()):
+        for dynamics, observations in self._stretches:
+            swarm.follow(dynamics, observations.rows[0])
+            for y, seen in zip(observations.rows, observations.is_seen.tolist()):
                 swarm.step(y, seen)
                 report(stage, number * len(self._ess) + swarm.time, runs * len(self._ess))
                 yield swarm
@@ -209,11 +218,8 @@ class Filtered:
 
     def smooth(self) -> Smoothed:
         """The state at each time, given all the observations. It holds all particles of all times for a while."""
-        if (numbers := self.particles * len(self._ess) * (math.prod(self._shape) + 2)) > _MOST_NUMBERS:
-            raise InputError(
-                f"Smoothing may take 2 GB, but {self.particles:,} particles at {len(self._ess):,} times would take "
-                f"{numbers / 2**27:,.1f} GB. Use fewer particles, or smooth shorter stretches."
-            )
+        numbers = self.particles * len(self._ess) * (math.prod(self._shape) + 2)
+        _check_room("Smoothing", f"{self.particles:,} particles at {len(self._ess):,} times", numbers)
         if not self._ess:
             raise InputError("Smoothing needs an observation, but there is none yet.")
         with self._working() as report:
@@ -229,7 +235,7 @@ class Filtered:
         mean, ess = self.mean, self.ess
         lines = [
             f"{self.particles:,} particles at {len(ess):,} times, on {swarm.engine}",
-            *[f"{'XLA' if swarm.engine == 'xla' else 'Python'} ran it because {swarm.reason}."] * bool(swarm.reason),
+            *why_slower(swarm.engine, swarm.reason),
             f"log-likelihood  {self.log_likelihood}",
             f"last mean       {Estimate(mean.value[-1], mean.error[-1], 0)}",
             f"least ESS       {ess.min():,.0f}, at t = {ess.argmin()}",

@@ -20,9 +20,10 @@ from ulam.engine import random
 from ulam.io.netcdf import as_path
 from ulam.mcmc.driver import Goal, check_room
 from ulam.mcmc.methods import SMC
+from ulam.runs.call import Call
 from ulam.runs.checkpoint import Checkpoint
 from ulam.runs.choice import AnyMethod
-from ulam.runs.job import Call, Job
+from ulam.runs.job import Job
 from ulam.targets.calls import Caller, Opaque
 from ulam.targets.workers import check_workers
 

@@ -19,6 +19,11 @@ def requested_engine() -> str:
     return name
 
 
+def why_slower(engine: str, reason: str) -> list[str]:
+    """A line for a summary, if there is a reason."""
+    return [f"{'XLA' if engine == 'xla' else 'Python'} ran it because {reason}."] * bool(reason)
+
+
 class Batched:
     """`function(shared, own)` compiled for batches: like `jit(vmap(function, (None, 0)))`, from and to NumPy.
 

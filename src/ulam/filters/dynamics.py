@@ -12,13 +12,10 @@ from jax import lax
 from ulam.core.errors import InputError, Problem
 from ulam.core.space import describe
 from ulam.filters.model import StateSpace
+from ulam.filters.observations import Observations
 from ulam.filters.parts import Part
 
 _CASES = 4
-
-
-def is_missing(observations: np.ndarray) -> np.ndarray:
-    return np.isnan(observations).all(axis=tuple(range(1, observations.ndim)))
 
 
 def step(call: Callable[..., Any], is_first: bool, is_seen: bool, is_guided: bool, **given: Any) -> tuple[Any, Any]:
@@ -34,30 +31,37 @@ def step(call: Callable[..., Any], is_first: bool, is_seen: bool, is_guided: boo
 class Dynamics:
     """For the `observations` from time `first` on. `states` are a few of the particles before that, if any."""
 
-    def __init__(self, model: StateSpace, first: int, observations: np.ndarray, states: np.ndarray | None) -> None:
+    def __init__(self, model: StateSpace, first: int, observations: Observations, states: np.ndarray | None) -> None:
         self._model, self.is_guided, self._parts = model, model.propose is not None, dict[str, Part]()
-        self.is_seen = ~is_missing(observations)
+        ys, is_seen = observations
         rng = np.random.default_rng(0)
         if states is None:
             states = self._part("initial").at_each(rng, _CASES)
         self.shape, self.dtype = states.shape[1:], _widest(states)
-        # The first and the last time of each kind are tried. An index beyond an array's end shows at the last.
-        later = np.arange(len(observations))[not first :]
-        kinds = later[self.is_seen[later]].tolist(), later[~self.is_seen[later]].tolist()
-        rows = sorted({0, *(row for kind in kinds for row in kind[:1] + kind[-1:])})
+        # The first and the last time of each kind are tried. So are the extremes of whole observations, which may be indices.
+        later = np.arange(len(ys))[not first :]
+        kinds = later[is_seen[later]].tolist(), later[~is_seen[later]].tolist()
+        sizes = np.where(is_seen[:, None], ys.reshape(len(ys), -1), np.nan)
+        extremes = (
+            [int(each) // sizes.shape[1] for each in (np.nanargmin(sizes), np.nanargmax(sizes))]
+            if is_seen.any()
+            else []
+        )
+        rows = sorted(
+            {0, *extremes[: 2 * (ys.dtype.kind == "i")], *(row for kind in kinds for row in kind[:1] + kind[-1:])}
+        )
         cases: dict[str, list[dict[str, Any]]] = {}
 
         def noted(name: str, **given: Any) -> np.ndarray:
             each = [given | {key: given[key][k] for key in ("to", "x") if key in given} for k in range(len(states))]
             cases.setdefault(name, []).extend(each[:2])
             result = self._part(name).at_each(rng, len(states), **given)
+            self._part(name).check_independence(**given)
             self.dtype = self.dtype if name.startswith("log") else _widest(result, self.dtype)
             return result
 
         for row in rows:
-            step(
-                noted, not first + row, self.is_seen[row], self.is_guided, x=states, y=observations[row], t=first + row
-            )
+            step(noted, not first + row, is_seen[row], self.is_guided, x=states, y=ys[row], t=first + row)
         self._compile(cases)
 
     def _part(self, name: str) -> Part:
@@ -137,6 +141,7 @@ class Dynamics:
         x, to, is_guided = self.typed(before[None]), after.reshape(1, *self.shape), self.is_guided and is_seen and t > 0
         if not np.isfinite(to).all():
             name = "propose" if is_guided else "transition" if t else "initial"
+            self._part(name).at_each(np.random.default_rng(0), 1, x=x, y=y, t=t)  # If it raises there, that says most.
             what = f"{name} returned {describe({'x': to[0]})} at t={t}" + f", from {describe({'x': x[0]})}" * (t > 0)
             return Problem("nan", f"{what}. Such particles were given no weight. Check its scales and its roots.")
         to = self.typed(after[None])

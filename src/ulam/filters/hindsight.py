@@ -12,6 +12,7 @@ from ulam.filters.tallies import Moments, scatter, weigh
 from ulam.stats.weights import effective_size
 
 _ENOUGH_ANCESTORS = 400  # effective ones
+_BEYOND = 10  # effective particles
 _MOST_RUNS, _STRANDS = 40, 256
 
 
@@ -27,7 +28,11 @@ def quantiles(swarm: Swarm, inbreeding: float, levels: np.ndarray) -> np.ndarray
         doubt = np.array([scatter(weights, (column <= value) - level) for value, level in zip(found[0, :, k], levels)])
         doubt = np.hypot(doubt, 2 * inbreeding * np.sqrt(levels * (1 - levels)))
         low, high = (values[np.searchsorted(sums[:-1], levels + side * doubt)] for side in (-3, 3))
-        found[1, :, k] = np.maximum(high - found[0, :, k], found[0, :, k] - low) / 3
+        # With few particles beyond a quantile, it may lie a good part of the tail's length further out.
+        least = min(0.5, _BEYOND / swarm.ess)
+        inner, middle = (values[np.searchsorted(sums[:-1], each)] for each in (np.clip(levels, least, 1 - least), 0.5))
+        tail = abs(inner - middle) * (abs(levels - 0.5) > 0.5 - least)
+        found[1, :, k] = np.maximum(abs(np.array([low, high, inner]) - found[0, :, k]).max(axis=0) / 3, tail / 5)
     return found
 
 

@@ -71,6 +71,17 @@ class Part:
             raise InputError(f"{self.name} must return shape {needed} for these states, but returned shape {came}.")
         return array
 
+    def check_independence(self, **given: Any) -> None:
+        """A vectorized function must not give all the particles one random number."""
+        if self._is_vectorized and self._draws:
+            twins = given | {"x": given["x"][[0] * 8]}
+            results = np.array([self.at_each(np.random.default_rng(seed), 8, **twins) for seed in range(4)])
+            if ((results == results[:, :1]).all(axis=(0, 1)) & (results != results[:1]).any(axis=(0, 1))).any():
+                raise InputError(
+                    f"{self.name} is vectorized, so it must draw for each particle, but it gave equal states the same "
+                    "random number. Pass rng a size, as in rng.normal(size=x.shape)."
+                )
+
     def compile(self, cases: list[dict[str, Any]]) -> None:
         """Trace the function, and check the result against it in each case. Sets `closure`, or else `obstacle`."""
         if self.obstacle:

@@ -72,7 +72,8 @@ class Choice:
         )
         asked = self._for_one_number(is_in_python) or self.asked
         if self.caller.noisy and not isinstance(asked, Ensemble | Metropolis | MetropolisHastings | None):
-            raise InputError(f"{asked} needs exact values, but {user.name} is noisy. Use Ensemble or Metropolis.")
+            advice = "Its space must be continuous" if not self.asked else "Use Ensemble or Metropolis"
+            raise InputError(f"{asked} needs exact values, but {user.name} is noisy. {advice}.")
         asked = None if isinstance(asked, SMC) else asked
         in_own_terms = isinstance(asked, MetropolisHastings) or (
             isinstance(asked, Metropolis) and asked.scale is not None

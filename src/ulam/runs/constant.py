@@ -12,7 +12,7 @@ from ulam.core.errors import Problem
 from ulam.core.estimate import Estimate, History
 from ulam.integration.goal import Goal
 from ulam.mcmc import driver
-from ulam.runs.job import Call
+from ulam.runs.call import Call
 from ulam.runs.result import Result
 from ulam.smc.bridge import Bridge, Reading
 from ulam.smc.search import Mode
@@ -73,10 +73,12 @@ class Constant:
         if not result.state["has_draws"] or result.kept.length < 4:
             self._stages.append((self._evaluations, math.nan, math.inf))
             return False
-        if "log_z" in (findings := result.findings):
-            self._stages.append((self._evaluations, findings["log_z"], findings["log_z_error"]))
-            self._freedom, growth = findings.get("log_z_freedom", math.inf), self._shortfall**2
-            if findings.get("log_z_floor", 0) > 0.95 * (self.goal.atol or 0):  # No number of draws would lower that.
+        if constant := result.constant:
+            self._stages.append((self._evaluations, constant.value, constant.error))
+            self._freedom, growth = constant.freedom, self._shortfall**2
+            if result.findings.get("log_z_floor", 0) > 0.95 * (
+                self.goal.atol or 0
+            ):  # No number of draws would lower that.
                 return False
         else:
             growth, modes = self._bridged(rng)
@@ -101,7 +103,8 @@ class Constant:
         result = self._result
         with self.call.reopened(result) as density:
             bridge = Bridge(density, *result.kept.in_coordinates(density.space, rng), result.kept.worth, rng)
-            count = 4096 if density.is_compiled and density.means.effort > 4096 else 256
+            # Points are independent, and reach where slow chains may not have been, so they get the greater say.
+            count = int(max(4096 if density.is_compiled else 0, min(4096, 4 * bridge.ess), 256))
             while True:
                 before = bridge.count
                 while bridge.count < count and not (bridge.count > before and self.goal.is_late):

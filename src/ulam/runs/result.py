@@ -51,6 +51,14 @@ class Result:
         mean, error, sd, problems = average(values.reshape(*kept.table.shape[1:], *values.shape[1:]), kept.log_weights)
         return Estimate(mean, error, self.evaluations, (*self.problems, *problems)), sd
 
+    @property
+    def constant(self) -> Estimate | None:
+        """Its log, if the method gave it."""
+        if "log_z" not in self.findings:
+            return None
+        value, error, freedom = (self.findings.get(f"log_z{name}", np.inf) for name in ("", "_error", "_freedom"))
+        return Estimate(value, error, self.evaluations, self.problems, freedom=freedom)
+
     def tree(self) -> xr.DataTree:
         return containers.data_tree(_groups(self.kept.unweighted), {"inference_library": "ulam"})
 

@@ -7,12 +7,15 @@ law's own points seldom reach. Every term is bounded, so tails that are too ligh
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from ulam.core.domains import Interval
+from ulam.core.space import as_rows
 from ulam.exact.search import usable
 from ulam.mcmc import metric
+from ulam.smc.clouds import Cloud
 from ulam.smc.cover import cover
 from ulam.smc.law import of_metric
 from ulam.smc.search import Mode
@@ -54,22 +57,41 @@ class Bridge:
         self._density, (chains, length, size) = density, draws.shape
         # A law looks too good to the draws that it was fitted to, and to their successors. Other chains are fair.
         step, thin = -(-draws.size // 3 // _MOST_NUMBERS), max(1, int(lp.size / ess / 8))
-        some: Any
-        later: Any
-        some, later = np.s_[: chains // 3, ::step], np.s_[chains // 3 :, ::thin]
+        parts = [np.s_[: chains // 3, ::step], np.s_[chains // 3 :, ::thin]]
         if chains < 3:
-            some, later = np.s_[:, : max(1, length // 3) : step], np.s_[:, length // 2 :: thin]
-        early, prior = draws[some], None
+            parts = [np.s_[:, : max(1, length // 3) : step], np.s_[:, length // 2 :: thin]]  # type: ignore[list-item]
+        early, later = (Cloud(draws[part].reshape(-1, size), lp[part].ravel()) for part in parts)
+        count, prior = min(len(early.lp), ess / 3), None
         if size > _FEW and density.has_gradient and (density.is_compiled or size > 64):
-            gradients = density.evaluate(early.reshape(-1, size))[1].reshape(early.shape)
-            prior = of_metric(metric.estimate(early, gradients, metric.Metric.of(early.std(axis=(0, 1)))))
-        points = early.reshape(-1, size)
-        self._law = cover(points, lp[some].ravel(), min(len(points), ess / 3), prior, rng)
-        self.mode = Mode(self._law.laws[0], 0.0, 0.0, points[0])
-        blocks = np.array_split(draws[later].reshape(-1, size), 1 + draws[later].size // _MOST_NUMBERS)
-        self._draws = lp[later] - np.concatenate([self._law.log_density(x) for x in blocks]).reshape(lp[later].shape)
+            x = draws[parts[0]]
+            gradients = density.evaluate(early.points)[1].reshape(x.shape)
+            prior = of_metric(metric.estimate(x, gradients, metric.Metric.of(x.std(axis=(0, 1)))))
+        self._law, self._is_plain = cover(*early, count, prior, rng), False
+        self.mode = Mode(self._law.laws[0], 0.0, 0.0, early.points[0])
+        ratios = self._ratios(later)
+        # The map from a bounded coordinate to a free one bends whatever is straight, and crumples a parabola.
+        if (
+            size <= _FEW
+            and density.space.is_bounded.any()
+            and all(isinstance(each, Interval) for each in density.space.domains.values())
+        ):
+            rival, own = cover(*self._plain(early), count, None, rng), self._law
+            self._law, self._is_plain = rival, True
+            if (others := self._ratios(self._plain(later))).var() < ratios.var():
+                ratios = others
+            else:
+                self._law, self._is_plain = own, False
+        self._draws = ratios.reshape(lp[parts[1]].shape)
         self.ess = min(self._draws.size, ess * 2 / 3)
         self._points: list[np.ndarray] = []
+
+    def _ratios(self, cloud: Cloud) -> np.ndarray:
+        blocks = np.array_split(cloud.points, 1 + cloud.points.size // _MOST_NUMBERS)
+        return cloud.lp - np.concatenate([self._law.log_density(x) for x in blocks])
+
+    def _plain(self, cloud: Cloud) -> Cloud:
+        point, log_jacobian = self._density.space.constrain(cloud.points)
+        return Cloud(as_rows(point), cloud.lp - log_jacobian)
 
     @property
     def count(self) -> int:
@@ -79,7 +101,10 @@ class Bridge:
         """At most so many points of the law."""
         effort = self._density.means.effort
         points = self._law.draw(min(count, _MOST_NUMBERS // self._density.space.size, effort**2 >> 14), rng)
-        self._points.append(usable(self._density.values(points)) - self._law.log_density(points))
+        space = self._density.space
+        free = space.unconstrain(space.point(points)) if self._is_plain else points
+        lp = self._density.values(free) - (space.constrain(free)[1] if self._is_plain else 0)
+        self._points.append(self._ratios(Cloud(points, usable(lp))))
         self._density.forget([])
 
     def read(self) -> Reading:
@@ -90,6 +115,7 @@ class Bridge:
         overlap = log_sum(of_points)
         mean, _, error = mean_error(np.exp(of_draws - of_draws.max())[None])
         shares = np.exp(of_points - overlap)
-        # A part of the density too small for any draw to have hit is worth up to one draw.
-        doubt = np.nan_to_num(error[0] / mean[0]) ** 2 + self.ess**-2
+        # A part of the density too small for any draw to have hit is worth up to one draw. Chains enter the
+        # arms of a curved one less often than their ESS suggests.
+        doubt = np.nan_to_num(error[0] / mean[0]) ** 2 + ((1 if len(self._law.laws) == 1 else 6) / self.ess) ** 2
         return Reading(log_z, float(len(points) * shares.var()), float(doubt), math.exp(overlap))

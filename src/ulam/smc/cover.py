@@ -79,18 +79,18 @@ def held_out(count: int) -> np.ndarray:
 
 def _shears(z: np.ndarray, lp: np.ndarray) -> list[Bend]:
     blocks = z[: len(z) // _BLOCKS * _BLOCKS].reshape(_BLOCKS, -1, z.shape[1])
-    return bends.refined(bends.find(blocks, np.arange(_BLOCKS) % 4 == 0), z, lp, np.ones(len(lp)))
+    return bends.refined(bends.find(blocks, held_out(_BLOCKS)), z, lp, np.ones(len(lp)))
 
 
-class Mixture(NamedTuple):
-    """Laws along a leading axis, each with its weight and the label of its mode."""
+class Stack(NamedTuple):
+    """Covers as arrays: laws along a leading axis, each with its weight and the label of its mode."""
 
     laws: Law
     log_weights: Any
     labels: Any
 
     @staticmethod
-    def of(covers: Sequence[Cover], log_masses: np.ndarray) -> Mixture:
+    def of(covers: Sequence[Cover], log_masses: np.ndarray) -> Stack:
         """Lengths are rounded up, so that many mixtures share compiled code."""
         laws = [law for each in covers for law in each.laws]
         size, rank = len(laws[0].mean), max(len(law.stretches) for law in laws)
@@ -107,7 +107,7 @@ class Mixture(NamedTuple):
                 directions=longer(law.directions, rank), stretches=longer(law.stretches, rank, 1), shears=shears
             )
 
-        return Mixture(
+        return Stack(
             jax.tree.map(lambda *column: np.array(column, float), *map(padded, laws)),
             np.concatenate([each.log_weights + mass for each, mass in zip(covers, log_masses - log_sums(log_masses))]),
             np.repeat(np.arange(len(covers)), [len(each.laws) for each in covers]),
@@ -117,16 +117,22 @@ class Mixture(NamedTuple):
     def modes(self) -> int:
         return int(self.labels[-1]) + 1
 
-    @property
-    def log_shares(self) -> np.ndarray:
-        return np.log(np.bincount(self.labels, np.exp(self.log_weights)))
-
-    def cover(self, label: int) -> Cover:
+    def _cover(self, label: int) -> Cover:
         rows = np.flatnonzero(self.labels == label)
         laws = [jax.tree.map(itemgetter(k), self.laws) for k in rows]
         laws = [law._replace(shears=jax.tree.map(itemgetter(law.shears.shift.any(axis=1)), law.shears)) for law in laws]
         return Cover(laws, self.log_weights[rows] - log_sums(self.log_weights[rows]))
 
+    def opened(self) -> Mixture:
+        log_shares = np.log(np.bincount(self.labels, np.exp(self.log_weights)))
+        return Mixture([self._cover(k) for k in range(self.modes)], log_shares, self)
+
+
+class Mixture(NamedTuple):
+    covers: list[Cover]
+    log_shares: np.ndarray
+    stack: Stack
+
     def logs(self, x: np.ndarray) -> np.ndarray:
         """`(point, mode)`: the terms of the density."""
-        return np.column_stack([self.cover(k).log_density(x) for k in range(self.modes)]) + self.log_shares
+        return np.column_stack([each.log_density(x) for each in self.covers]) + self.log_shares

@@ -25,14 +25,13 @@ _KEPT_WORTH, _LAST_WORTH = 0.5, 0.04  # of the particles, at each stage
 _GOOD = 0.6  # A cover whose own draws are worth this much needs no moves.
 _MOST_STAGES, _MOST_SETTLING = 400, 16
 _REACH = 4.0  # the log of a weight, over the mean
-_FORGOTTEN = 0.01, 0.1  # a correlation, if the density is compiled and if not
+_FORGOTTEN = 0.01, 0.05  # a correlation times the share of the mass, if the density is compiled and if not
 
 
 class Population(NamedTuple):
     position: np.ndarray  # (island, particle, size)
     lp: np.ndarray
     ratio: np.ndarray  # of the density to the mixture's, in logs
-    owner: np.ndarray  # the label of the mode that each is in
     log_weight: np.ndarray  # An island's mean weight estimates the constant at this beta.
     undefined_at: np.ndarray  # one row, or none
     tuning: Tuning = Tuning()
@@ -48,7 +47,7 @@ class Population(NamedTuple):
     @staticmethod
     def none() -> Population:
         nothing = np.empty(0)
-        return Population(nothing, nothing, nothing, nothing, nothing, nothing, is_done=True)
+        return Population(nothing, nothing, nothing, nothing, nothing, is_done=True)
 
     @property
     def is_stuck(self) -> bool:
@@ -66,24 +65,21 @@ class Tempering(NamedTuple):
     mixture: Mixture
     label: int
     is_covered: bool  # whether the cover's own draws are known to reach all of the mode
+    is_final: bool  # whether the particles will be kept
     is_crowded: bool  # whether it holds many modes, between which no particle will move
 
     def begin(self, count: int, rng: np.random.Generator) -> Population:
-        cover = self.mixture.cover(self.label)
+        cover = self.mixture.covers[self.label]
         lp = self.density.values(position := cover.draw(count, rng))
         undefined_at = position[~(lp < np.inf)]
         radii = cover.laws[0].radii(undefined_at)
         undefined_at = undefined_at[radii < min(radii.min(initial=np.inf) * 1.001, position.shape[1] + 16)][:1]
         log_weight = np.full((ISLANDS, count // ISLANDS), self.mixture.log_shares[self.label])
-        position, lp, ratio, owner = self._placed(position, usable(lp))
-        return self._reweighed(Population(position, lp, ratio, owner, log_weight, undefined_at))
+        return self._reweighed(Population(*self._placed(position, usable(lp)), log_weight, undefined_at))
 
-    def _placed(self, position: np.ndarray, lp: np.ndarray) -> list[np.ndarray]:
-        logs = self.mixture.logs(position)
-        ratio = usable(lp - weights.log_sums(logs))
-        # Where no cover reaches, a particle has found a new part of its own mode.
-        owner = np.where(ratio > np.median(ratio) + 4, self.label, logs.argmax(axis=1))
-        return [each.reshape(ISLANDS, -1, *each.shape[1:]) for each in (position, lp, ratio, owner)]
+    def _placed(self, position: np.ndarray, lp: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        ratio = usable(lp - Tempered(self.density, self.mixture, self.label, 0).terms(position)[1])
+        return position.reshape(ISLANDS, -1, position.shape[1]), lp.reshape(ISLANDS, -1), ratio.reshape(ISLANDS, -1)
 
     def _reweighed(self, old: Population) -> Population:
         ratios = old.ratio[old.ratio > max(-1e15, old.ratio.max() - 1e12)]  # Below lies a stand-in for −inf.
@@ -91,7 +87,7 @@ class Tempering(NamedTuple):
             return old._replace(log_weight=old.ratio, beta=1.0, is_done=True)
         step = left = 1 - old.beta
         worth = weights.effective_size(left * ratios) / len(ratios)
-        is_simple = not self.density.is_compiled or np.sum(self.mixture.labels == self.label) == 1
+        is_simple = not self.density.is_compiled or len(self.mixture.covers[self.label].laws) == 1
         is_direct = not old.stages and (self.is_covered or (is_simple and worth > _GOOD))
         is_direct = is_direct and not weights.heavy_tail(weights.normalised(ratios))
         # The last step is measured from both of its ends, so it may be much longer than the others.
@@ -103,58 +99,59 @@ class Tempering(NamedTuple):
         return new._replace(last_step=last_step, last_length=step)
 
     def _moved(self, start: Here, old: Population, rng: np.random.Generator) -> tuple[np.ndarray, Tuning]:
-        move, cover = moving.by_gradients if self.has_gradient else moving.by_values, self.mixture.cover(self.label)
-        if old.beta == 1:  # The density itself keeps the particles of all modes together right, and costs less.
-            return move(self.density, cover, start, old.tuning, rng)
         target = Tempered(self.density, self.mixture, self.label, old.beta)
-        moved = move(target, cover, start._replace(lp=target.given(*start)), old.tuning, rng)
+
+        def log_share(position: np.ndarray) -> np.ndarray:
+            is_needed = old.beta == 1 and len(self.mixture.covers) > 1
+            return np.subtract(*target.terms(position)) if is_needed else np.zeros(len(position))
+
+        kind, cover = moving.ByGradients if self.has_gradient else moving.ByValues, self.mixture.covers[self.label]
+        if old.beta == 1:  # Most moves are made here, and the density by itself costs far less.
+            return moving.move(kind(self.density, cover, old.tuning), start, old.tuning, log_share, rng)
+        start = start._replace(lp=target.given(*start))
+        moved = moving.move(kind(target, cover, old.tuning), start, old.tuning, log_share, rng)
         self.density.evaluations += target.evaluations * target.is_compiled
         return moved
 
     def stage(self, old: Population, rng: np.random.Generator) -> Population:
-        count, size = old.position.shape[1:]
-        log_masses = old.log_masses
+        (_, count, size), log_masses = old.position.shape, old.log_masses
         # An island that has died out borrows particles, which keep its weight of zero.
         homes = np.where(log_masses > -np.inf, np.arange(ISLANDS), log_masses.argmax())
-        rows = np.array([weights.in_order(old.log_weight[home], count // LEGS, rng) for home in homes])
-        if old.settling:  # The chains go on from their ends.
-            rows = np.tile(np.arange(LEGS - 1, count, LEGS), (ISLANDS, 1))
-        start = Here(old.position[homes[:, None], rows].reshape(-1, size), old.lp[homes[:, None], rows].ravel())
+        rows = np.tile(np.arange(LEGS - 1, count, LEGS), (ISLANDS, 1))  # Once at 1, the chains go on from their ends.
+        if not old.settling:
+            rows = np.array([weights.in_order(old.log_weight[home], count // LEGS, rng) for home in homes])
+        chosen = homes[:, None], rows
+        start = Here(old.position[chosen].reshape(-1, size), old.lp[chosen].ravel())
         moved, tuning = self._moved(start, old, rng)
-        position, lp, ratio, owner = self._placed(moved := moved.reshape(-1, size), usable(self.density.values(moved)))
-        paths = np.dstack([old.ratio[homes[:, None], rows], ratio.reshape(ISLANDS, -1, LEGS)])
+        flat = moved.reshape(-1, size)
+        position, lp, ratio = self._placed(flat, usable(self.density.values(flat)))
+        log_weight = np.repeat(log_masses[:, None], count, axis=1)
+        new = old._replace(position=position, lp=lp, ratio=ratio, log_weight=log_weight, stages=old.stages + 1)
+        paths = np.dstack([old.ratio[chosen], ratio.reshape(ISLANDS, -1, LEGS)])
         correlation = _correlations(paths[..., :-1].reshape(-1, 1), paths[..., 1:].reshape(-1, 1))
-        new = old._replace(
-            position=position,
-            lp=lp,
-            ratio=ratio,
-            owner=owner,
-            log_weight=np.repeat(log_masses[:, None], count, axis=1),
-            tuning=tuning.after(correlation, longest=16 if self.has_gradient else 16 + 4 * size),
-            stages=old.stages + 1,
-        )
         if old.beta < 1:
-            return self._reweighed(new)
+            return self._reweighed(
+                new._replace(tuning=tuning.after(correlation, 16 + 4 * size * (not self.has_gradient)))
+            )
         # A long arm of a mode gains its weight only as beta reaches 1, where no weighing can find it. Chains must.
-        is_home = (old.owner[homes[:, None], rows] == self.label) & (owner[:, LEGS - 1 :: LEGS] == self.label)
-        ends = start.position[is_home.ravel()], moved[LEGS - 1 :: LEGS][is_home.ravel()]
-        recall = 0.0 if self.is_crowded or is_home.sum() < ISLANDS else _correlations(*ends)
-        drifts = (paths[..., -1] - paths[..., 0]).mean(axis=1)
-        is_level = abs(drifts.mean()) <= 3 * drifts.std() / math.sqrt(ISLANDS - 1)
-        longer = tuning.after(
-            max(correlation, recall ** (1 / LEGS)), longest=32 if self.has_gradient else 64 + 16 * size
-        )
-        longer = longer._replace(length=max(longer.length, tuning.length))
-        new = new._replace(settling=old.settling + 1, memory=old.memory * max(recall, 0.25), tuning=longer)
-        if not (new.is_stuck or (is_level and new.memory < _FORGOTTEN[not self.density.is_compiled])):
-            return new
-        # Where chains have found much that is new, there is likely to be more.
-        done = _bridged(new)
-        return (
-            new
-            if done.beyond > 0.02 and new.memory > _FORGOTTEN[not self.density.is_compiled] ** 2 and not new.is_stuck
-            else done
-        )
+        recall = 0.0 if self.is_crowded else _correlations(start.position, moved[:, -1])
+        longer = tuning.after(max(correlation, recall ** (1 / LEGS)), 24 if self.has_gradient else 64 + 16 * size)
+        tuning = tuning._replace(length=max(longer.length, tuning.length))
+        new = new._replace(settling=old.settling + 1, memory=old.memory * max(recall, 0.25), tuning=tuning)
+        return self._if_settled(new, drifts=(paths[..., -1] - paths[..., 0]).mean(axis=1))
+
+    def _if_settled(self, population: Population, drifts: np.ndarray) -> Population:
+        """Finish, if the chains have forgotten their starts and the islands' ratios have stopped drifting."""
+        # The lighter a mode is, the less its faults matter.
+        forgotten = min(0.9, _FORGOTTEN[not self.density.is_compiled] / math.exp(self.mixture.log_shares[self.label]))
+        is_level = abs(drifts.mean()) <= 0.8 * drifts.std() or forgotten > 0.5
+        done = _bridged(population)
+        # If the chains keep finding nothing that the weights had not, it matters little how slowly they move.
+        if population.is_stuck or (is_level and done.beyond < 0.002 and done.settling >= _MOST_SETTLING / 3):
+            return done
+        # If they have found much, there is likely to be more.
+        needed = forgotten**2 if done.beyond > 0.02 and self.is_final else forgotten
+        return done if is_level and done.memory < needed else population
 
 
 def _bridged(settled: Population) -> Population:

@@ -9,14 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ulam.smc import gaps
-from ulam.smc.cover import Cover, Mixture, cover, held_out
+from ulam.smc.cover import Cover, Mixture, Stack, cover, held_out
 from ulam.smc.law import Law, fit
 from ulam.smc.population import ISLANDS, Population
+from ulam.smc.search import MATTERS
 from ulam.stats import weights
 from ulam.targets.density import Density
 
-MATTERS = 1e-4  # the least share of the mass for which a mode is kept
-_OVERLAP = 0.06  # the say that one cover must have among the particles of another, for the two to be one mode
+_OVERLAP, _DIP = 0.06, 0.5
 _LEAST_YIELD = 1 / 128  # draws a particle
 
 
@@ -26,8 +26,7 @@ class Harvest(NamedTuple):
     position: np.ndarray
     lp: np.ndarray
     log_weight: np.ndarray
-    label: np.ndarray  # of the cover that each came from
-    owner: np.ndarray  # and of the mode that it is in
+    label: np.ndarray
     log_masses: np.ndarray  # (mode, island)
     stages: np.ndarray
     is_stuck: np.ndarray
@@ -36,7 +35,7 @@ class Harvest(NamedTuple):
     @staticmethod
     def empty(size: int) -> Harvest:
         reals, wholes = np.empty(0), np.empty(0, int)
-        return Harvest(np.empty((0, size)), reals, reals, wholes, wholes, np.empty((0, ISLANDS)), wholes, wholes, reals)
+        return Harvest(np.empty((0, size)), reals, reals, wholes, np.empty((0, ISLANDS)), wholes, wholes, reals)
 
     def plus(self, done: Population) -> Harvest:
         count = done.lp.size
@@ -45,7 +44,6 @@ class Harvest(NamedTuple):
             done.lp.ravel(),
             done.log_weight.ravel() - math.log(count),
             np.full(count, len(self.stages)),
-            done.owner.ravel(),
             done.log_masses[None],
             np.array([done.stages]),
             np.array([done.is_stuck]),
@@ -84,7 +82,7 @@ class Harvest(NamedTuple):
 
 
 class Refit(NamedTuple):
-    mixture: Mixture
+    stack: Stack
     is_covered: np.ndarray  # for each mode, whether its cover's own draws will do
     is_settled: bool
     has_joined: bool
@@ -102,12 +100,13 @@ def refit(density: Density, old: Mixture, harvest: Harvest, regroups: bool, rng:
     groups = sorted(_groups(density, old, harvest, regroups, rng), key=lambda group: -group.log_mass)
     floor, covers, gains, is_covered = weights.log_sum(harvest.log_weight) + math.log(MATTERS), [], [], []
     for log_mass, source, rows in (groups := [group for group in groups if group.log_mass > floor]):
-        points, lp, before = harvest.position[rows], harvest.lp[rows], old.cover(source)
+        points, lp, before = harvest.position[rows], harvest.lp[rows], old.covers[source]
         count = weights.effective_size(harvest.log_weight[harvest.label == source]) / (
             2 if harvest.stages[source] else 1
         )
+        is_heavy = regroups and log_mass > groups[0].log_mass - 4
         new = (
-            cover(points, lp, count, before.laws[0], rng) if regroups else Cover.of(fit(points, count, before.laws[0]))
+            cover(points, lp, count, before.laws[0], rng) if is_heavy else Cover.of(fit(points, count, before.laws[0]))
         )
         logs = [each.log_density(points) for each in (before, new)]
         # A single law is fitted to the very points that judge it.
@@ -118,12 +117,14 @@ def refit(density: Density, old: Mixture, harvest: Harvest, regroups: bool, rng:
         cost = np.exp(np.minimum(lp - logs[gains[-1] > 0] - log_mass, 50)).mean()
         limit = 12 if not density.is_compiled else 1.6 if len(covers[-1].laws) == 1 else 0
         is_covered.append(cost < limit and not harvest.is_stuck[source])
-    mixture = Mixture.of(covers, np.array([group.log_mass for group in groups]))
+    log_masses = np.array([group.log_mass for group in groups])
     # A light mode gets few particles, so a poor cover of it costs little.
-    gains = np.array(gains) * np.sqrt(np.exp(mixture.log_shares - mixture.log_shares[0]))
-    is_settled = bool((gains < 0.12).all()) and len(groups) <= old.modes
+    gains = np.array(gains) * np.sqrt(np.exp(log_masses - log_masses[0]))
+    is_settled = bool((gains < 0.12).all()) and len(groups) <= len(old.covers)
     has_joined = any(np.ptp(harvest.label[group.rows]) for group in groups)
-    return Refit(mixture, np.array(is_covered), is_settled, has_joined, harvest.position[groups[0].rows])
+    return Refit(
+        Stack.of(covers, log_masses), np.array(is_covered), is_settled, has_joined, harvest.position[groups[0].rows]
+    )
 
 
 def _groups(
@@ -133,14 +134,12 @@ def _groups(
     rows = {}
     for k in np.flatnonzero(log_masses > log_masses.max() + 2 * math.log(MATTERS)).tolist():
         own = np.flatnonzero(harvest.label == k)
-        own = own[weights.in_order(harvest.log_weight[own], len(own), rng)]
-        is_home = harvest.owner[own] == k
-        rows[k] = own[is_home] if is_home.mean() > 0.25 else own
+        rows[k] = own[weights.in_order(harvest.log_weight[own], len(own), rng)]
     for joined in _touching(old, harvest, rows):
         pooled = np.concatenate([rows[k] for k in joined])
         labels, parts = harvest.label[pooled], [np.arange(len(pooled))]
         shares = log_masses[labels] - np.log(np.bincount(labels)[labels])
-        if regroups and harvest.is_stuck[joined].any():
+        if regroups and (len(joined) > 1 or harvest.is_stuck[joined[0]]):
             parts = gaps.split(density.values, harvest.position[pooled], harvest.lp[pooled], by_height=True)
         for part in parts:
             chosen = part[weights.in_order(shares[part], len(part), rng)]
@@ -148,11 +147,14 @@ def _groups(
 
 
 def _touching(mixture: Mixture, harvest: Harvest, rows: dict[int, np.ndarray]) -> list[list[int]]:
-    """Sets of labels among which some covers have a say where the particles of others lie."""
+    """Sets of labels that share their mode: where one's particles lie, another's cover has a say, with no dip between."""
     sets = {k: [k] for k in rows}
     for k, own in rows.items():
-        logs = mixture.logs(harvest.position[own[:: -(-len(own) // 128)]])
-        for other in np.flatnonzero(np.exp(logs - weights.log_sums(logs)[:, None]).mean(axis=0) > _OVERLAP).tolist():
+        some = own[:: -(-len(own) // 256)]
+        logs, lp = mixture.logs(harvest.position[some]), harvest.lp[some]
+        says = np.exp(logs - weights.log_sums(logs)[:, None])
+        is_level = (lp - lp.mean()) @ says > -_DIP * says.sum(axis=0)
+        for other in np.flatnonzero((says.mean(axis=0) > _OVERLAP) & is_level).tolist():
             if other in sets and sets[other] is not sets[k]:
                 both = sets[k] + sets[other]
                 sets |= dict.fromkeys(both, both)

@@ -16,7 +16,7 @@ from ulam.mcmc import verdict
 from ulam.mcmc.ensemble.bends import Bend
 from ulam.mcmc.sampler import Chunk, Plan
 from ulam.smc import rounds
-from ulam.smc.cover import Cover, Mixture
+from ulam.smc.cover import Cover, Mixture, Stack
 from ulam.smc.law import Law
 from ulam.smc.moving import LEGS
 from ulam.smc.population import ISLANDS, Population, Tempering
@@ -51,7 +51,7 @@ class Rounds(NamedTuple):
     keys: np.ndarray
     position: np.ndarray
     lp: np.ndarray
-    mixture: Mixture
+    stack: Stack
     population: Population  # of the mode under way
     harvest: Harvest  # of this round
     ready: Ready
@@ -84,6 +84,7 @@ class Sequential:
     ) -> None:
         self._were_apart = were_apart and has_gradient  # Without one, chains lie apart for lesser reasons.
         self.density, self._has_gradient, self._modes, self._may_give_up = density, has_gradient, modes, may_give_up
+        self._opened: Mixture | None = None
         self._unit, self._size = ISLANDS * LEGS, density.space.size
         # The fewest particles from which a law can be fitted.
         self._fewest = max(768 if density.is_compiled else 256, min(self._size, 128) * 16)
@@ -94,13 +95,13 @@ class Sequential:
 
     def blank(self, starts: Starts, keys: np.ndarray, warmup: int | None) -> Rounds:
         nothing, position = np.empty(0), starts.position
-        mixture, population = (
-            Mixture(Law._make([*[nothing] * 6, Bend._make([nothing] * 3)]), nothing, nothing),
+        stack, population = (
+            Stack(Law._make([*[nothing] * 6, Bend._make([nothing] * 3)]), nothing, nothing),
             Population.none(),
         )
         ready = Ready(*[np.empty((len(keys), 0))] * 3)
         return Rounds(
-            keys, position, starts.lp, mixture, population, Harvest.empty(self._size), ready, nothing, position[:0]
+            keys, position, starts.lp, stack, population, Harvest.empty(self._size), ready, nothing, position[:0]
         )
 
     def start(self, state: Rounds) -> Rounds:
@@ -108,8 +109,8 @@ class Sequential:
         if is_crowded := len(laws) > MOST_MODES:
             laws, log_masses = [rounds.one_for_all(laws)], np.zeros(1)
         # The masses are rough so far, and a law with too little weight would be left no share of its own mode.
-        mixture = Mixture.of(list(map(Cover.of, laws)), np.maximum(log_masses, log_masses.max() - 3))
-        return state._replace(mixture=mixture, plan=Plan().then("fit", 1), is_crowded=is_crowded)
+        stack = Stack.of(list(map(Cover.of, laws)), np.maximum(log_masses, log_masses.max() - 3))
+        return state._replace(stack=stack, plan=Plan().then("fit", 1), is_crowded=is_crowded)
 
     def advance(self, state: Rounds, count: int) -> tuple[Rounds, Chunk]:
         """A transition of warm-up is one stage of one mode. Later such stages make no transition at all."""
@@ -118,11 +119,16 @@ class Sequential:
             return state, _chunk(Ready(state.position[:, None], state.lp[:, None], np.zeros((len(state.lp), 1), int)))
         if not state.ready.lp.size:
             state = self._step(state)
-            state = self._reaped(state) if len(state.harvest.stages) == state.mixture.modes else state
+            state = self._reaped(state) if len(state.harvest.stages) == state.stack.modes else state
         given, rest = (Ready(*(each[:, part] for each in state.ready)) for part in (slice(count), slice(count, None)))
         if given.lp.size:
             state = state._replace(position=given.position[:, -1], lp=given.lp[:, -1], ready=rest)
         return state._replace(transitions=state.transitions + given.lp.shape[1]), _chunk(given)
+
+    def _mixture(self, state: Rounds) -> Mixture:
+        if self._opened is None or self._opened.stack.log_weights is not state.stack.log_weights:
+            self._opened = state.stack.opened()
+        return self._opened
 
     def _generator(self, state: Rounds, purpose: int) -> np.random.Generator:
         return np.random.default_rng([*state.keys[0].tolist(), state.steps, purpose])
@@ -130,7 +136,15 @@ class Sequential:
     def _step(self, state: Rounds) -> Rounds:
         label, old, rng = len(state.harvest.stages), state.population, self._generator(state, 0)
         is_covered = not state.plan.stage and bool(state.is_covered[label])
-        tempering = Tempering(self.density, self._has_gradient, state.mixture, label, is_covered, state.is_crowded)
+        tempering = Tempering(
+            self.density,
+            self._has_gradient,
+            self._mixture(state),
+            label,
+            is_covered,
+            not state.plan.stage,
+            state.is_crowded,
+        )
         with np.errstate(all="ignore"):
             new = tempering.begin(self._count(state, label), rng) if old.is_done else tempering.stage(old, rng)
         state = state._replace(population=new, steps=state.steps + 1)
@@ -140,35 +154,37 @@ class Sequential:
         return state._replace(harvest=state.harvest.plus(new), population=Population.none(), undefined_at=undefined_at)
 
     def _count(self, state: Rounds, label: int) -> int:
+        log_shares = self._mixture(state).log_shares
         if state.plan.stage:
-            count = self._fewest * (4 if state.is_crowded else 1 + state.fits / 2)
+            growth = 4 if state.is_crowded else 1 + state.fits / (4 if self.density.is_compiled else 2)
+            count = self._fewest * growth * max(0.3, math.exp((log_shares[label] - log_shares.max()) / 2))
         else:
-            count = max(state.size * math.exp(state.mixture.log_shares[label]), self._fewest / 4)
+            count = max(state.size * math.exp(log_shares[label]), self._fewest / 6)
         return self._unit * math.ceil(count / self._unit)
 
     def learn(self, state: Rounds, window: Chunk) -> Rounds:
-        if len(state.harvest.stages) < state.mixture.modes:
+        if len(state.harvest.stages) < state.stack.modes:
             return state._replace(plan=state.plan.then("fit", 1))
         harvest, rng = self._checked(state.harvest), self._generator(state, 1)
         with np.errstate(all="ignore"):
-            mixture, is_covered, is_settled, has_joined, typical = rounds.refit(
-                self.density, state.mixture, harvest, not state.is_crowded, rng
+            stack, is_covered, is_settled, has_joined, typical = rounds.refit(
+                self.density, self._mixture(state), harvest, not state.is_crowded, rng
             )
         position = typical[rng.integers(len(typical), size=len(state.keys))]
         # Particles may cross a valley that the chains could not.
         is_needed = state.is_needed or state.is_crowded or (has_joined and self._were_apart)
-        if self._may_give_up and mixture.modes == 1 and not is_needed:
+        if self._may_give_up and stack.modes == 1 and not is_needed:
             raise OneMode(position)
         # Islands must be large enough for their scatter to be a fair guide to the error.
         size = max(2 * self._fewest, len(harvest.lp) / len(harvest.stages) * harvest.scatter / 0.05)
         state = state._replace(
-            mixture=mixture,
+            stack=stack,
             is_covered=is_covered,
             harvest=Harvest.empty(self._size),
             is_needed=is_needed,
             fits=state.fits + 1,
             size=int(min(size, _MOST_NUMBERS / self._size)),
-            log_masses=np.full((mixture.modes, ISLANDS), -np.inf),
+            log_masses=np.full((stack.modes, ISLANDS), -np.inf),
         )
         is_over = is_settled or state.is_crowded or state.fits >= _MOST_FITS
         return state._replace(plan=state.plan.then("", 0) if is_over else state.plan.then("fit", 1))
@@ -185,7 +201,7 @@ class Sequential:
         harvest = self._checked(state.harvest)
         rows, particles = harvest.draws(len(state.keys), self._generator(state, 1)), state.particles + state.size
         return state._replace(
-            ready=Ready(harvest.position[rows], harvest.lp[rows], harvest.owner[rows]),
+            ready=Ready(harvest.position[rows], harvest.lp[rows], harvest.label[rows]),
             harvest=Harvest.empty(self._size),
             log_masses=np.logaddexp(state.log_masses, harvest.log_masses + math.log(state.size)),
             particles=particles,
@@ -254,11 +270,15 @@ class Sequential:
         """Lines for the summary."""
         if state.is_crowded:
             return [f"It found more than {MOST_MODES} modes, and tempered from one law that covers them all."]
-        shares = weights.normalised(weights.log_sums(state.log_masses) if state.particles else state.mixture.log_shares)
+        shares = weights.normalised(
+            weights.log_sums(state.log_masses) if state.particles else self._mixture(state).log_shares
+        )
         describe = self.density.space.describe
         lines = [f"It found {len(shares)} mode{'s' * (len(shares) > 1)}:"]
         for k, share in enumerate(shares[:_LISTED]):
-            lines.append(f"  {k}: {share:7.2%} around {describe(state.mixture.cover(k).laws[0].mean, digits=3)}")
+            lines.append(
+                f"  {k}: {share:7.2%} around {describe(self._mixture(state).covers[k].laws[0].mean, digits=3)}"
+            )
         return lines + [f"  and {shares[_LISTED:].sum():.2%} in the rest"] * (len(shares) > _LISTED)
 
 

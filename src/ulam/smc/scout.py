@@ -15,8 +15,7 @@ from ulam.smc.search import Effort, Mode, Search
 from ulam.stats.weights import normalised
 from ulam.targets.density import Density
 
-_FEWEST_DRAWS, _MOST_DRAWS = 48, 1024
-_WORTH_A_WORD = 1e-3  # of the mass
+_FEWEST_DRAWS, _MOST_DRAWS = 6, 1024
 
 
 @dataclass
@@ -44,7 +43,7 @@ class Scout:
         groups, is_long = [np.arange(len(lp))], length >= 3 * patience
         with np.errstate(all="ignore"):
             # An ensemble may have learnt to jump between modes, so its chains can agree and yet be in several.
-            if (is_over and not self.has_gradient) or spread_between(window.positions) > 2:
+            if (is_over and not self.has_gradient) or _are_apart(window.positions):
                 groups = gaps.split(self.density.values, points, lp, by_height=is_long)
             # A lone chain is more likely to be on its way than to have a mode to itself.
             if not is_over and (len(groups) == 1 or not (is_long or sorted(map(len, groups))[-2] > 0.15 * len(lp))):
@@ -70,7 +69,7 @@ class Scout:
             # Chains on a long ridge may not have been to its top yet.
             cloud, others = clouds[0], modes[1:]
             top = finder.summit(*cloud, known[0].law)
-            others = [mode for mode in others if not is_same(cloud.lp.max(), top, mode.height, mode)]
+            others = [mode for mode in others if not is_same(cloud.lp.max(), top, _level(mode, known[0], cloud), mode)]
             modes = [cloud.fitted(prior) if is_rough else known[0], *others]
         return modes, len(known)
 
@@ -84,14 +83,26 @@ class Scout:
         return later if self.is_thorough else Effort(0.2 * spent + cheap, 256, 12), later
 
 
+def _level(found: Mode, known: Mode, cloud: Cloud) -> float:
+    """Only a summit in the midst of the draws can be a spike. Any other is where they are still heading."""
+    return found.height if known.surrounds(found.summit[None])[0] else cloud.lp.max()
+
+
+def _are_apart(positions: np.ndarray) -> bool:
+    """In some coordinate, or in their distance from the middle."""
+    deviations = positions - positions.mean(axis=(0, 1))
+    deviations /= abs(deviations).mean(axis=(0, 1))
+    return spread_between(np.dstack([deviations, np.sqrt(np.vecdot(deviations, deviations))])) > 2
+
+
 def missed(modes: list[Mode], visited: int, space: Space) -> str:
     """A message about the heaviest of the modes that have no chain, if it matters."""
     if len(modes) <= visited:
         return ""
     shares = normalised(np.array([mode.log_mass for mode in modes]))
-    if shares[k := visited + int(shares[visited:].argmax())] < _WORTH_A_WORD:
+    if shares[k := visited + int(shares[visited:].argmax())] < search.MATTERS:
         return ""
     return (
-        f"There is another mode at {space.describe(modes[k].summit, digits=3)}, with roughly {shares[k]:.2%} of the "
+        f"There is another mode at {space.describe(modes[k].summit, digits=3)}, with roughly {shares[k]:.{1 if shares[k] > 0.01 else 2}%} of the "
         "mass, and no chain is in it. Leave out method= and draws=, or pass method=ulam.SMC(), to weigh the modes."
     )

@@ -24,7 +24,8 @@ from ulam.targets.terrain import Means, Terrain
 
 LARGEST = 256  # dimensions
 MOST_MODES = 64
-_NEGLIGIBLE = math.log(1e-6)  # Masses are rough here, so this is far less than what matters in the end.
+MATTERS = 1e-4  # the least share of the mass for which a mode counts
+_NEGLIGIBLE = math.log(MATTERS / 100)  # Masses are rough here.
 
 
 class Mode(NamedTuple):
@@ -32,15 +33,18 @@ class Mode(NamedTuple):
     log_mass: float
     height: float  # the most that the log density should be there
     summit: np.ndarray  # the highest point known
+    reach: float = math.inf  # the squared radius of its draws
 
     @staticmethod
     def of_draws(law: Law, points: np.ndarray, lp: np.ndarray) -> Mode:
         log_mass = math.log(len(lp)) - log_sum(law.log_density(points) - lp)
-        return Mode(law, log_mass, max(lp.max(), log_mass + law.log_constant), points[lp.argmax()])
+        return Mode(
+            law, log_mass, max(lp.max(), log_mass + law.log_constant), points[lp.argmax()], law.radii(points).max()
+        )
 
     def surrounds(self, points: np.ndarray) -> np.ndarray:
         size = len(self.summit)
-        return self.law.radii(points) < size + 6 * math.sqrt(size) + 8
+        return self.law.radii(points) < min(size + 6 * math.sqrt(size) + 8, 1.5 * self.reach + 4)
 
     def explains(self, points: np.ndarray, lp: np.ndarray) -> np.ndarray:
         return self.surrounds(points) & (lp < self.height + 2 + math.sqrt(len(self.summit)))

@@ -21,13 +21,20 @@ from ulam.targets.density import Density, Target
 Item = TypeVar("Item")
 
 _NOTHING = -1e300  # a log weight
+_FEW_LAWS = 8  # For more, compiling pays.
+
+
+def _terms(data: tuple[Any, ...], x: Any) -> tuple[Any, Any]:
+    """The logs of t and q."""
+    laws, log_weights, unless_own, _ = data
+    logs = jax.vmap(lambda law: law.log_density(x))(laws) + log_weights
+    return log_sums(logs + unless_own), log_sums(logs)
 
 
 def _own_part(data: tuple[Any, ...], x: Any) -> Any:
     """All of the log density but beta times the user's."""
-    laws, log_weights, unless_own, beta = data
-    logs = jax.vmap(lambda law: law.log_density(x))(laws) + log_weights
-    return log_sums(logs + unless_own) - beta * log_sums(logs)
+    own, whole = _terms(data, x)
+    return own - data[-1] * whole
 
 
 class Tempered(Target):
@@ -36,9 +43,9 @@ class Tempered(Target):
         self._density, self._mixture, self._label, self._beta = density, mixture, label, beta
         self.is_compiled, count = density.is_compiled, len(density.data)
         # Spare terms of no weight round the count up, so that many mixtures share compiled code.
-        rows = np.arange(1 << (len(mixture.labels) - 1).bit_length() // 2 * 2 + 1)
-        laws, log_weights, labels = jax.tree.map(lambda each: each.take(rows, 0, mode="clip"), mixture)
-        log_weights[len(mixture.labels) :] = _NOTHING
+        rows = np.arange(1 << (len(mixture.stack.labels) - 1).bit_length() // 2 * 2 + 1)
+        laws, log_weights, labels = jax.tree.map(lambda each: each.take(rows, 0, mode="clip"), mixture.stack)
+        log_weights[len(mixture.stack.labels) :] = _NOTHING
         self._own = laws, log_weights, np.where(labels == label, 0, _NOTHING), np.float64(beta)
         self.data, model = (*density.data, *self._own), density.model
 
@@ -55,10 +62,16 @@ class Tempered(Target):
         laws = self._own[0]
         return self._density.kernel((key, "tempered", laws.directions.shape, laws.shears.across.shape), make)
 
+    def terms(self, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The logs of t and q."""
+        if len(self._mixture.stack.labels) > _FEW_LAWS:
+            return self.kernel("terms", lambda: Batched(_terms, self._own, free))(self._own, free)
+        return (logs := self._mixture.logs(free))[:, self._label], log_sums(logs)
+
     def given(self, free: np.ndarray, lp: np.ndarray) -> np.ndarray:
         """The values, if the user's are known."""
-        logs = self._mixture.logs(free)
-        return logs[:, self._label] + self._beta * (lp - log_sums(logs))
+        own, whole = self.terms(free)
+        return own + self._beta * (lp - whole)
 
     def values(self, free: np.ndarray) -> np.ndarray:
         return self.given(free, self._density.values(free))

@@ -203,7 +203,7 @@ class Traced:
     def __getitem__(self, index: Any) -> Any:
         if self._is_mask(index):
             return Selection(self.__copy__(), index.__copy__())
-        return _apply("index", lambda array, index: array[_checked(array, index)], operator.getitem, [self, index], {})
+        return _apply("index", _element, operator.getitem, [self, index], {})
 
     def __setitem__(self, index: Any, value: Any) -> None:
         if self._is_mask(index):
@@ -239,6 +239,15 @@ class Traced:
 
     def __repr__(self) -> str:
         return f"<traced array of shape {self._array.shape}>"
+
+
+def _element(array: Any, index: Any) -> Any:
+    """A computed index that is out of range gives NaN, on which the user's own function is called, and raises."""
+    index = _checked(array, index)
+    is_computed = any(isinstance(part, jax.core.Tracer) for part in jax.tree.leaves(index))
+    return (
+        array.at[index].get(mode="fill", fill_value=np.nan) if is_computed and array.dtype.kind == "f" else array[index]
+    )
 
 
 def _checked(array: Any, index: Any) -> Any:

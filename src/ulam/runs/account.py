@@ -1,0 +1,36 @@
+"""What there is to say about a run."""
+
+from __future__ import annotations
+
+from ulam.core.errors import Problem
+from ulam.engine.batch import why_slower
+from ulam.independent.sampler import Independently
+from ulam.mcmc.driver import Driver
+from ulam.runs.choice import Route
+from ulam.smc.sampler import Sequential
+
+_FINDINGS = {
+    "acceptance_rate": "The acceptance rate was {acceptance_rate:.3g}, under a log bound of {log_bound:.6g}.",
+    "pareto_k": "The weights have an ESS of {ess:,.0f} and a Pareto k of {pareto_k:.2f}.",
+}
+
+
+def account(
+    driver: Driver, route: Route, was_chosen: bool, problems: tuple[Problem, ...]
+) -> tuple[str, dict[str, float], tuple[Problem, ...]]:
+    """The summary's heading, the method's findings, and these problems with any that its findings show."""
+    sampler, state, kept = driver.sampler, driver.run.state, driver.kept()
+    lines, findings = [driver.describe()], {}
+    if isinstance(sampler, Independently):
+        findings = sampler.findings(state, kept)
+        lines += [line.format(**findings) for name, line in _FINDINGS.items() if name in findings]
+        problems = *sampler.doubts(state, kept, findings), *problems
+    if isinstance(sampler, Sequential):
+        findings = sampler.findings(state)
+        lines += [f"It moved on to SMC because {route.why_smc}."] * was_chosen + sampler.modes(state)
+    if route.other_modes:
+        problems = *problems, Problem("missed_mode", route.other_modes)
+    lines += why_slower(sampler.engine, sampler.density.reason or sampler.engine_reason)
+    if route.why_not_nuts:
+        lines.append(f"NUTS was set aside because {route.why_not_nuts}.")
+    return "\n".join(lines), findings, problems
