@@ -22,7 +22,8 @@ for case in cases():
     share = np.mean([low < case.log_z < high for low, high in (run.interval() for run in runs)])
     scores = np.array([(run.value - case.log_z) / run.error for run in runs])
     print(
-        f"{case.name}: {share:.0%}; errors off {scores.mean():.2f} ± {scores.std():.2f}, at most {abs(scores).max():.1f};",
+        f"{case.name}: {share:.0%};",
+        f"errors off {scores.mean():.2f} ± {scores.std():.2f}, at most {abs(scores).max():.1f};",
         f"{sum(bool(run.problems) for run in runs)} with problems",
         flush=True,
     )

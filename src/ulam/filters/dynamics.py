@@ -38,7 +38,7 @@ class Dynamics:
         if states is None:
             states = self._part("initial").at_each(rng, _CASES)
         self.shape, self.dtype = states.shape[1:], _widest(states)
-        # The first and the last time of each kind are tried. So are the extremes of whole observations, which may be indices.
+        # The first and the last time of each kind are tried, and the extremes of observations that may be indices.
         later = np.arange(len(ys))[not first :]
         kinds = later[is_seen[later]].tolist(), later[~is_seen[later]].tolist()
         sizes = np.where(is_seen[:, None], ys.reshape(len(ys), -1), np.nan)

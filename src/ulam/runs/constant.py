@@ -12,6 +12,7 @@ from ulam.core.errors import Problem
 from ulam.core.estimate import Estimate, History
 from ulam.integration.goal import Goal
 from ulam.mcmc import driver
+from ulam.mcmc.methods import NUTS
 from ulam.runs.call import Call
 from ulam.runs.result import Result
 from ulam.smc.bridge import Bridge, Reading
@@ -20,8 +21,9 @@ from ulam.smc.search import Mode
 _BUDGETS = 1e9, 4e6  # evaluations of a density that is compiled, and of one in Python
 _MOST_POINTS = 1 << 25
 _LEAST_OVERLAP = 40
+_PATIENCE = 2000  # effective draws, by which a cover has become as good as it will
 _HOPELESS = 0.02  # the share of the draws on the bridge, below which tempering is quicker
-_BENIGN = {"nan", "edge", "imprecise"}  # problems in spite of which more draws help
+_BENIGN = frozenset({"nan", "edge", "imprecise"})  # problems in spite of which more draws help
 
 
 def first_goal(call: Call) -> driver.Goal:
@@ -36,6 +38,7 @@ class Constant:
     goal: Goal
     _stages: list[tuple[float, float, float]] = field(default_factory=list)
     _freedom: float = math.inf
+    _benign: frozenset[str] = _BENIGN
 
     def estimate(self, result: Result) -> Estimate:
         """From the `result` of the call's job."""
@@ -63,7 +66,7 @@ class Constant:
     @property
     def _room(self) -> float:
         """The evaluations that are left."""
-        if self.goal.is_late or dict(self._result.problems).keys() - _BENIGN:
+        if self.goal.is_late or dict(self._result.problems).keys() - self._benign:
             return 0
         return (self.goal.most or _BUDGETS[self._result.engine == "python"]) - self._evaluations
 
@@ -91,6 +94,7 @@ class Constant:
             <= result.kept.length
         ):
             return False
+        self._benign = _BENIGN | {"low_ess"}  # Chains that were sound at first have only shown that they are slow.
         self.call.may_start_over = bool(modes)
         self.call.goal = first_goal(self.call) if modes else driver.Goal(0, length, remedies=False)
         before = 0 if modes else result.evaluations
@@ -102,7 +106,13 @@ class Constant:
         """By what factor the draws must grow; and if no number of them would do, the mode to temper from."""
         result = self._result
         with self.call.reopened(result) as density:
-            bridge = Bridge(density, *result.kept.in_coordinates(density.space, rng), result.kept.worth, rng)
+            bridge = Bridge(
+                density,
+                isinstance(result.method, NUTS),
+                *result.kept.in_coordinates(density.space, rng),
+                result.kept.worth,
+                rng,
+            )
             # Points are independent, and reach where slow chains may not have been, so they get the greater say.
             count = int(max(4096 if density.is_compiled else 0, min(4096, 4 * bridge.ess), 256))
             while True:
@@ -113,7 +123,9 @@ class Constant:
                 self._evaluations += bridge.count - before
                 reading = _cautious(bridge.read())
                 self._stages.append((self._evaluations, reading.log_z, math.sqrt(reading.of_points + reading.of_draws)))
-                if self._shortfall <= 1:
+                if self._shortfall <= 1 or (
+                    bridge.unseen > 0.9 * (self.goal.atol or 0) and result.kept.worth > _PATIENCE
+                ):
                     return 1.0, []
                 if bridge.count >= 4 * bridge.ess and reading.overlap < _HOPELESS * bridge.ess and not density.is_noisy:
                     return 8.0, [bridge.mode]

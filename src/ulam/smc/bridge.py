@@ -52,7 +52,13 @@ class Bridge:
     """From draws `(chain, draw, size)` in free coordinates, which are worth `ess` independent ones."""
 
     def __init__(
-        self, density: Density, draws: np.ndarray, lp: np.ndarray, ess: float, rng: np.random.Generator
+        self,
+        density: Density,
+        has_gradient: bool,
+        draws: np.ndarray,
+        lp: np.ndarray,
+        ess: float,
+        rng: np.random.Generator,
     ) -> None:
         self._density, (chains, length, size) = density, draws.shape
         # A law looks too good to the draws that it was fitted to, and to their successors. Other chains are fair.
@@ -62,7 +68,7 @@ class Bridge:
             parts = [np.s_[:, : max(1, length // 3) : step], np.s_[:, length // 2 :: thin]]  # type: ignore[list-item]
         early, later = (Cloud(draws[part].reshape(-1, size), lp[part].ravel()) for part in parts)
         count, prior = min(len(early.lp), ess / 3), None
-        if size > _FEW and density.has_gradient and (density.is_compiled or size > 64):
+        if size > _FEW and has_gradient and (density.is_compiled or size > 64):
             x = draws[parts[0]]
             gradients = density.evaluate(early.points)[1].reshape(x.shape)
             prior = of_metric(metric.estimate(x, gradients, metric.Metric.of(x.std(axis=(0, 1)))))
@@ -82,6 +88,7 @@ class Bridge:
             else:
                 self._law, self._is_plain = own, False
         self._draws = ratios.reshape(lp[parts[1]].shape)
+        self.unseen = 0.0 if has_gradient else self._law.unseen(ratios)
         self.ess = min(self._draws.size, ess * 2 / 3)
         self._points: list[np.ndarray] = []
 
@@ -118,4 +125,4 @@ class Bridge:
         # A part of the density too small for any draw to have hit is worth up to one draw. Chains enter the
         # arms of a curved one less often than their ESS suggests.
         doubt = np.nan_to_num(error[0] / mean[0]) ** 2 + ((1 if len(self._law.laws) == 1 else 6) / self.ess) ** 2
-        return Reading(log_z, float(len(points) * shares.var()), float(doubt), math.exp(overlap))
+        return Reading(log_z, float(len(points) * shares.var()), float(doubt) + self.unseen**2, math.exp(overlap))

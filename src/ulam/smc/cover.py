@@ -33,6 +33,14 @@ class Cover(NamedTuple):
     def log_density(self, x: np.ndarray) -> np.ndarray:
         return log_sums(np.stack([law.log_density(x) for law in self.laws], axis=-1) + self.log_weights)
 
+    def unseen(self, ratios: np.ndarray) -> float:
+        """The share of the mass that chains without a gradient may lack, from the density over the cover at draws.
+
+        They follow a curved ridge only a little further than a guide does, and a guide that fits loosely ends too soon.
+        """
+        is_curved = len(self.laws[-1].shears.across) > 0
+        return float(np.interp(ratios.std(), [0.35, 0.6, 1.2, 2], [0, 0.04, 0.04, 0.1])) * is_curved
+
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         if len(self.laws) == 1:
             return self.laws[0].draw(count, rng)

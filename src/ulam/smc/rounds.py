@@ -86,6 +86,7 @@ class Refit(NamedTuple):
     is_covered: np.ndarray  # for each mode, whether its cover's own draws will do
     is_settled: bool
     has_joined: bool
+    unseen: float  # by chains without a gradient
     typical: np.ndarray  # draws from the heaviest mode
 
 
@@ -99,6 +100,7 @@ def refit(density: Density, old: Mixture, harvest: Harvest, regroups: bool, rng:
     """Drop the modes that do not matter, join those that touch, part any that are two, and cover each afresh."""
     groups = sorted(_groups(density, old, harvest, regroups, rng), key=lambda group: -group.log_mass)
     floor, covers, gains, is_covered = weights.log_sum(harvest.log_weight) + math.log(MATTERS), [], [], []
+    unseen = 0.0
     for log_mass, source, rows in (groups := [group for group in groups if group.log_mass > floor]):
         points, lp, before = harvest.position[rows], harvest.lp[rows], old.covers[source]
         count = weights.effective_size(harvest.log_weight[harvest.label == source]) / (
@@ -115,6 +117,7 @@ def refit(density: Density, old: Mixture, harvest: Harvest, regroups: bool, rng:
         covers.append(new if gains[-1] > 0 else before)
         # The mean weight among draws of the density is the inverse of what the cover's own draws are worth.
         cost = np.exp(np.minimum(lp - logs[gains[-1] > 0] - log_mass, 50)).mean()
+        unseen += covers[-1].unseen(lp - logs[gains[-1] > 0]) * math.exp(log_mass - floor) * MATTERS
         limit = 12 if not density.is_compiled else 1.6 if len(covers[-1].laws) == 1 else 0
         is_covered.append(cost < limit and not harvest.is_stuck[source])
     log_masses = np.array([group.log_mass for group in groups])
@@ -123,7 +126,12 @@ def refit(density: Density, old: Mixture, harvest: Harvest, regroups: bool, rng:
     is_settled = bool((gains < 0.12).all()) and len(groups) <= len(old.covers)
     has_joined = any(np.ptp(harvest.label[group.rows]) for group in groups)
     return Refit(
-        Stack.of(covers, log_masses), np.array(is_covered), is_settled, has_joined, harvest.position[groups[0].rows]
+        Stack.of(covers, log_masses),
+        np.array(is_covered),
+        is_settled,
+        has_joined,
+        unseen,
+        harvest.position[groups[0].rows],
     )
 
 
@@ -147,7 +155,7 @@ def _groups(
 
 
 def _touching(mixture: Mixture, harvest: Harvest, rows: dict[int, np.ndarray]) -> list[list[int]]:
-    """Sets of labels that share their mode: where one's particles lie, another's cover has a say, with no dip between."""
+    """Sets of labels of one mode: where one's particles lie, another's cover has a say, with no dip between."""
     sets = {k: [k] for k in rows}
     for k, own in rows.items():
         some = own[:: -(-len(own) // 256)]

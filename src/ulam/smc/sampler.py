@@ -26,7 +26,8 @@ from ulam.stats import weights
 from ulam.targets.density import Density
 from ulam.targets.starts import Starts
 
-_MOST_FITS = 10
+_MOST_FITS, _PATIENCE = 14, 3  # rounds
+_FEW = 4  # dimensions
 _MOST_NUMBERS = 1 << 23  # in the particles of a round
 _MOST_DOUBT = 0.045
 _LISTED = 8
@@ -58,6 +59,7 @@ class Rounds(NamedTuple):
     log_masses: np.ndarray  # (mode, island): summed over the rounds that gave draws, each times its size
     undefined_at: np.ndarray  # one row, or none
     is_covered: np.ndarray = np.empty(0)  # for each mode, whether its cover needs no tempering
+    history: np.ndarray = np.empty(0)  # log Z, from each round of fitting
     plan: Plan = Plan()
     transitions: int = 0
     steps: int = 0
@@ -66,7 +68,7 @@ class Rounds(NamedTuple):
     particles: int = 0  # of the finished rounds that gave draws
     worth: float = 0.0  # and the independent draws that they were as good as
     yielded: int = 0
-    doubt: float = 0.0  # of the last round
+    doubt: float = 0.0  # the share of the mass that may have been missed
     stages: int = 0  # the most that a mode took in the last round
     is_needed: bool = False  # even for one mode
     was_surprised: bool = False  # whether a cover that needed no tempering has come to need it
@@ -167,7 +169,7 @@ class Sequential:
             return state._replace(plan=state.plan.then("fit", 1))
         harvest, rng = self._checked(state.harvest), self._generator(state, 1)
         with np.errstate(all="ignore"):
-            stack, is_covered, is_settled, has_joined, typical = rounds.refit(
+            stack, is_covered, is_settled, has_joined, unseen, typical = rounds.refit(
                 self.density, self._mixture(state), harvest, not state.is_crowded, rng
             )
         position = typical[rng.integers(len(typical), size=len(state.keys))]
@@ -175,6 +177,13 @@ class Sequential:
         is_needed = state.is_needed or state.is_crowded or (has_joined and self._were_apart)
         if self._may_give_up and stack.modes == 1 and not is_needed:
             raise OneMode(position)
+        history = np.append(state.history, weights.log_sum(harvest.log_weight))
+        if not self._has_gradient and self._size > _FEW and harvest.stages[0] and not state.is_crowded:
+            # Without a gradient, chains creep only a little beyond the cover in each round. The mass must stop growing.
+            earlier, noise = history[-2 * _PATIENCE : -_PATIENCE], math.sqrt(harvest.scatter / ISLANDS)
+            is_curved = np.sum(stack.labels == 0) > 1 or np.ptp(history) > 4 * noise
+            is_level = len(earlier) > 0 and history[-_PATIENCE:].mean() < earlier.mean() + noise
+            is_settled = is_settled and (is_level or (len(history) > 1 and not is_curved))
         # Islands must be large enough for their scatter to be a fair guide to the error.
         size = max(2 * self._fewest, len(harvest.lp) / len(harvest.stages) * harvest.scatter / 0.05)
         state = state._replace(
@@ -182,6 +191,9 @@ class Sequential:
             is_covered=is_covered,
             harvest=Harvest.empty(self._size),
             is_needed=is_needed,
+            history=history,
+            # Without a gradient, later rounds lean on the covers. If those are still growing, more lies beyond them.
+            doubt=max(harvest.doubt, unseen, 2 * _MOST_DOUBT * (not is_settled and not state.is_crowded)),
             fits=state.fits + 1,
             size=int(min(size, _MOST_NUMBERS / self._size)),
             log_masses=np.full((stack.modes, ISLANDS), -np.inf),
@@ -209,7 +221,7 @@ class Sequential:
             yielded=state.yielded + rows.size,
             was_stuck=state.was_stuck or bool(harvest.is_stuck.any()),
             was_surprised=state.was_surprised or bool((state.is_covered & (harvest.stages > 0)).any()),
-            doubt=harvest.doubt,
+            doubt=harvest.doubt if self._has_gradient else max(harvest.doubt, state.doubt),
             stages=int(harvest.stages.max()),
             # Larger rounds keep the bias of each below the error of all.
             size=int(

@@ -15,6 +15,7 @@ from ulam.smc.search import Effort, Mode, Search
 from ulam.stats.weights import normalised
 from ulam.targets.density import Density
 
+_FEW = 16  # dimensions
 _FEWEST_DRAWS, _MOST_DRAWS = 6, 1024
 
 
@@ -43,7 +44,8 @@ class Scout:
         groups, is_long = [np.arange(len(lp))], length >= 3 * patience
         with np.errstate(all="ignore"):
             # An ensemble may have learnt to jump between modes, so its chains can agree and yet be in several.
-            if (is_over and not self.has_gradient) or _are_apart(window.positions):
+            # In many dimensions, modes can lie far apart though no one coordinate shows it.
+            if (is_over and (not self.has_gradient or size > _FEW)) or _are_apart(window.positions):
                 groups = gaps.split(self.density.values, points, lp, by_height=is_long)
             # A lone chain is more likely to be on its way than to have a mode to itself.
             if not is_over and (len(groups) == 1 or not (is_long or sorted(map(len, groups))[-2] > 0.15 * len(lp))):
@@ -103,6 +105,6 @@ def missed(modes: list[Mode], visited: int, space: Space) -> str:
     if shares[k := visited + int(shares[visited:].argmax())] < search.MATTERS:
         return ""
     return (
-        f"There is another mode at {space.describe(modes[k].summit, digits=3)}, with roughly {shares[k]:.{1 if shares[k] > 0.01 else 2}%} of the "
-        "mass, and no chain is in it. Leave out method= and draws=, or pass method=ulam.SMC(), to weigh the modes."
+        f"There is another mode at {space.describe(modes[k].summit, digits=3)}, with roughly {shares[k]:.2%} of "
+        "the mass, and no chain is in it. Leave out method= and draws=, or pass method=ulam.SMC(), to weigh the modes."
     )
