@@ -28,8 +28,8 @@ class Batched:
     """`function(shared, own)` compiled for batches: like `jit(vmap(function, (None, 0)))`, from and to NumPy.
 
     `shared` and `own` are trees of arrays; the examples give their shapes and types, `own` with a leading batch axis
-    of any length. The function runs on lanes if it can, and else on XLA, with the cause in `reason`. Without
-    `threads`, lanes run on the calling thread alone.
+    of any length. The function runs on lanes if it can, and else on XLA, with the cause in `reason`. A batch
+    of at most `alone` runs on the calling thread, since waking another takes about 50 µs.
 
     >>> scale = Batched(lambda factor, x: factor * x.sum(), 2.0, np.ones((1, 3)))
     >>> scale(10.0, np.arange(6.0).reshape(2, 3)), scale.engine
@@ -44,7 +44,7 @@ class Batched:
         *,
         engine: str | None = None,
         width: int = lanes.WIDTH,
-        threads: bool = True,
+        alone: float = 0,
     ) -> None:
         self.engine = engine or requested_engine()
         self.reason = "" if self.engine == "lanes" else "it was asked for"
@@ -53,7 +53,7 @@ class Batched:
         traced, self._result = graph.trace(function, shared, one)
         if self.engine == "lanes":
             try:
-                self._run = lanes.Runner(traced, len(jax.tree.leaves(shared)), width, threads)
+                self._run = lanes.Runner(traced, len(jax.tree.leaves(shared)), width, alone)
             except lanes.Unsupported as cause:
                 self.engine, self.reason = "xla", str(cause)
         if self.engine == "xla":

@@ -101,7 +101,7 @@ class Part:
             self.obstacle = f"{self.name} {found.obstacle}"
             return
         check = _checks.get(
-            (closure.key, requested_engine()), lambda: Batched(closure.function, closure.data, own, threads=False)
+            (closure.key, requested_engine()), lambda: Batched(closure.function, closure.data, own, alone=np.inf)
         )
         results, *tapes = check(closure.data, own)
         with in_double_precision():

@@ -85,6 +85,9 @@ class Swarm:
         self._sides = [
             Strands(x[: len(self._firsts)], *(grouped(self._strands, s) for s in shapes)) for x in self._room
         ]
+        # Slicing at every step would take as long as the arithmetic.
+        self._views = [(side.weights.mT, side.tallies[:, LOG_TOTAL, :, None]) for side in self._sides]
+        self._totals = [side.tallies[:, : LOG_FAULTS + 1] for side in self._sides]
         for array in self._sides[0]:
             array.fill(0)
         self._ancestors = np.zeros(self._room[0][:, :, 0].size, np.int64)
@@ -100,7 +103,7 @@ class Swarm:
         self._calls = [self._in_python] * 2
         if dynamics.reason:
             return
-        threads = self.count * (dynamics.work + 20) > _WORTH_THREADS
+        alone = _WORTH_THREADS // (dynamics.work + 20) // self.length
         arguments = [
             ((dynamics.data, self._clock, room), (self._firsts, *side[1:]))
             for room, side in zip(self._room, self._sides)
@@ -109,9 +112,9 @@ class Swarm:
         def compile() -> Batched:
             move, (shared, own) = dynamics.compiled(), arguments[0]
             example = tuple(ungrouped(array[:1]) for array in own)
-            return Batched(lambda shared, own: _advance(move, shared, own), shared, example, threads=threads)
+            return Batched(lambda shared, own: _advance(move, shared, own), shared, example, alone=alone)
 
-        form = self._room[0].shape, y.shape, y.dtype, dynamics.dtype, threads
+        form = self._room[0].shape, y.shape, y.dtype, dynamics.dtype
         kernel = _kernels.get((dynamics.key, form, requested_engine()), compile)
         self._calls = [kernel.bound(*each, results) for each, results in zip(arguments, self._sides[::-1])]
         self.engine, self.reason = kernel.engine, kernel.reason
@@ -134,8 +137,8 @@ class Swarm:
         return states[weights > 0][:4]
 
     def weights(self) -> np.ndarray:
-        _, weights, tallies = self.now
-        return (weights * np.exp(tallies[:, :1] - self._log_total)).swapaxes(1, 2).ravel()[: self.count]
+        weights, log_totals = self._views[self.time & 1]
+        return np.multiply(weights, np.exp(log_totals - self._log_total), order="C").ravel()[: self.count]
 
     def parents(self) -> np.ndarray | None:
         """Of the next step's particles, unless each is its own."""
@@ -173,7 +176,7 @@ class Swarm:
 
     def _attempt(self) -> list[float]:
         self._calls[self.time & 1]()
-        return np.logaddexp.reduce(self._sides[~self.time & 1].tallies[:, : LOG_FAULTS + 1], axis=(0, 2)).tolist()
+        return np.logaddexp.reduce(self._totals[~self.time & 1], axis=(0, 2)).tolist()
 
     def _in_python(self) -> None:
         clock, new, (t, is_seen, resamples, _) = self._clock, self._sides[~self.time & 1], self._clock.counts.tolist()

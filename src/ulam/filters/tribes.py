@@ -32,11 +32,13 @@ class Tribes:
     def follow(self, totals: np.ndarray, ess: float) -> None:
         """Given `offspring` of particles with this ESS."""
         turn, age = divmod(self._generations, _GENERATIONS)
-        self._ends = ends = totals.take(self._ends)
+        self._ends = ends = totals[self._ends]
         self._generations, self._wear, self.recent = self._generations + 1, self._wear + 1 / ess, ends[1 + turn % 2]
         if age == _GENERATIONS - 1:
             self.recent, ends[1 + turn % 2] = self.recent.copy(), self._equal
-        if self._wear * self.count > 0.1:  # A look costs time, and until now would have shown little.
+        elif (
+            age % 3 == 0 and self._wear * self.count > 0.1
+        ):  # A look costs time, and until now would have shown little.
             self._wear = 0.0
             if (spread := self.spread(ends[0])) * self.count > 0.5:
                 self._variance, ends[0] = self._variance + _of_log(spread), self._equal

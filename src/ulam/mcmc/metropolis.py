@@ -99,7 +99,7 @@ class Kernel:
                 loop = partial(run, propose, density.model.log_density, self.capacity)
                 return Batched(loop, (density.data, settings, np.int64(0), np.int64(0)), (key, here))
             own = key, here, _refused(here)
-            return Batched(partial(turn, propose or _stay), (settings, np.int64(0)), own, threads=False)
+            return Batched(partial(turn, propose or _stay), (settings, np.int64(0)), own, alone=np.inf)
 
         self._batched = density.kernel(name, compile)
         self.engine, self.reason = (self._batched.engine, self._batched.reason) if self._is_fused else ("python", "")

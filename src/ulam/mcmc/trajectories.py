@@ -41,7 +41,7 @@ class Trajectories:
 
         # The user's function gets all the usual chains in one batch, and never runs on another thread.
         kernel = partial(nuts.run, leapfrog(in_python), self._capacity)
-        return Batched(kernel, *example, engine="lanes", width=16, threads=False)
+        return Batched(kernel, *example, engine="lanes", width=16, alone=np.inf)
 
     def _settings(self, metric: Metric, first: int, count: int, tuning: nuts.Tuning, stint: int) -> nuts.Settings:
         data = self._host.address if self._host else self._target.data

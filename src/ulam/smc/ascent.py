@@ -73,8 +73,9 @@ def ascend(density: Density, has_gradient: bool, frame: Law, climbers: Climbers,
         arguments = (density.data, frame.metric, np.int64(count)), climbers
         density.evaluations += count * len(climbers.lp)
         loop = partial(_natively, density.model.value_and_gradient)
-        threads = density.means.work > 4000
-        return density.kernel("ascent", lambda: Batched(loop, *arguments, threads=threads))(*arguments)
+        return density.kernel(
+            "ascent", lambda: Batched(loop, *arguments, alone=(1 << 18) // (density.means.work + 100))
+        )(*arguments)
 
     def look(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if has_gradient:

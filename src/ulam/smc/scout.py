@@ -80,8 +80,8 @@ class Scout:
         if not self.density.is_compiled:
             later = Effort(0.1 * spent + 300, 256, 16)
             return later if self.is_thorough else Effort(0.05 * spent + 100, 256, 8), later
-        cheap = (1 << 22) / (self.density.means.work + 100)
-        later = Effort(spent + 8 * cheap, 1024, 48)
+        cheap = (1 << 23) / (self.density.means.work + 100)
+        later = Effort(spent + 4 * cheap, 1024, 48)
         return later if self.is_thorough else Effort(0.2 * spent + cheap, 256, 12), later
 
 

@@ -67,8 +67,7 @@ def mean_error(weights: np.ndarray, table: np.ndarray) -> tuple[Any, Any, Any]:
 def offspring(weights: np.ndarray, count: int, uniform: float) -> np.ndarray:
     """Systematic resampling of `count` from plain weights: how many descend from the first 0, 1, 2, ... of them."""
     sums = np.zeros(len(weights) + 1)
-    np.add.accumulate(weights, out=sums[1:])
-    sums *= count / sums[-1]
+    sums *= count / np.add.accumulate(weights, out=sums[1:]).item(-1)
     sums += min(max(uniform, 1e-15 * count), 1 - 1e-15 * count)  # Rounding must not gain or lose one.
     return sums.astype(np.int64)
 

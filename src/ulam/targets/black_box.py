@@ -108,7 +108,7 @@ class BlackBox(Density):
             return jnp.concatenate([values.ravel() for values in point.values()]) @ slope + log_jacobian
 
         example = np.zeros((1, space.size)), np.zeros((1, len(space.labels)))
-        return Batched(lambda _, own: jax.grad(linearised)(*own), (), example, engine="lanes", threads=False)
+        return Batched(lambda _, own: jax.grad(linearised)(*own), (), example, engine="lanes", alone=np.inf)
 
     def blobs(self, free: np.ndarray) -> dict[str, np.ndarray]:
         if self._has_blobs is False or not free.size:

@@ -110,7 +110,10 @@ class Compiled(Density):
 
     def batched(self, name: str) -> Batched:
         """One of the model's functions, over rows of free coordinates."""
-        return self.kernel(name, lambda: Batched(getattr(self.model, name), self.data, np.zeros((1, self.space.size))))
+        alone, size = (1 << 19) // (self._closure.work + 100), self.space.size
+        return self.kernel(
+            name, lambda: Batched(getattr(self.model, name), self.data, np.zeros((1, size)), alone=alone)
+        )
 
     @cached_property
     def has_gradient(self) -> bool:  # type: ignore[override]

@@ -22,9 +22,9 @@ WIDTH = 8
 
 
 class Runner:
-    def __init__(self, graph: Graph, shared: int, width: int, threads: bool = True) -> None:
+    def __init__(self, graph: Graph, shared: int, width: int, alone: float = 0) -> None:
         self._native = Native(graph, shared, width)
-        self._width, self._threads = width, threads
+        self._width, self._alone = width, alone
 
     def __call__(self, shared: list[Any], own: list[Any]) -> list[np.ndarray]:
         return [
@@ -61,7 +61,7 @@ class Runner:
 
     def _call(self, buffers: list[np.ndarray], groups: int) -> Callable[[], None]:
         native, table = self._native, (ctypes.c_void_p * len(buffers))(*map(_address, buffers))
-        parts = shares(groups) if self._threads else [range(groups)]
+        parts = shares(groups) if groups * self._width > self._alone else [range(groups)]
         scratches = [aligned((native.scratch_bytes,), np.dtype(np.uint8)) for _ in parts]
         tasks = [(_address(scratch), part.start, part.stop) for scratch, part in zip(scratches, parts)]
 
@@ -80,9 +80,10 @@ def _checked(value: Any, shape: tuple[int, ...], array: Array) -> np.ndarray:
 
 
 def _address(array: np.ndarray) -> int:
-    if array.flags.writeable and array.size:  # This way takes a quarter of the time.
-        return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
-    return array.__array_interface__["data"][0]
+    try:  # This way takes a quarter of the time.
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
+    except (TypeError, ValueError):  # It is read-only, or empty.
+        return array.__array_interface__["data"][0]
 
 
 def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

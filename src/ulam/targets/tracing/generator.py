@@ -109,8 +109,10 @@ def _method(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _location_scale(name: str, standard: Callable[[_Source, tuple[int, ...]], Array]) -> None:
     def draw(source: _Source, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Array:
-        loc, scale = _spread(size, loc, scale)
-        return loc + jnp.where(scale >= 0, scale, np.nan) * standard(source, loc.shape)
+        loc, scale = as_array(loc), as_array(scale)
+        shape = np.broadcast_shapes(np.shape(loc), np.shape(scale)) if size is None else _shape(size)
+        scale = (jnp if is_traced(scale) else np).where(scale >= 0, scale, np.nan)[()]
+        return standard(source, shape) * scale + loc
 
     _METHODS[name] = draw
 
