@@ -38,6 +38,7 @@ class BlackBox(Density):
         self.caller, self.reason, self.has_gradient = caller, reason, caller.gradient is not None
         self._answer: Callable[..., Answers] = caller
         self._known: dict[bytes, tuple[float, np.ndarray, Blobs]] = {}  # the answers at recent points
+        self._means = Means.of_black_box(caller)  # Calls may change what the function holds, though not on workers.
         self._has_blobs: bool | None = None
         self._zeros: deque[np.ndarray] = deque(maxlen=8)  # the latest points of zero density
 
@@ -52,7 +53,7 @@ class BlackBox(Density):
 
     @property
     def means(self) -> Means:
-        return Means.of_black_box(self.caller)
+        return self._means
 
     def kernel(self, key: Hashable, make: Callable[[], Item]) -> Item:
         return _kernels.get((key, self.space.key, requested_engine()), make)

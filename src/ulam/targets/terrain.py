@@ -44,7 +44,7 @@ class Means(NamedTuple):
         user = caller.user
         found = _constants([user.function, user.args, dict(user.kwargs)], depth=6)
         effort, work = (1 << 14, 1 << 9) if caller.vectorized else (1 << 12, 1 << 14)
-        return Means(effort, work, _fit_to_mark(islice(found, _MOST_LANDMARKS)))
+        return Means(effort, work, tuple(map(np.array, _fit_to_mark(islice(found, _MOST_LANDMARKS)))))
 
     def beside(self, other: Means) -> Means:
         return Means(min(self.effort, other.effort), self.work + other.work, self.landmarks + other.landmarks)
