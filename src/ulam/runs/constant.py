@@ -38,6 +38,7 @@ class Constant:
     goal: Goal
     _stages: list[tuple[float, float, float]] = field(default_factory=list)
     _freedom: float = math.inf
+    _floor: float = 0.0  # the part of the error that no number of draws would lower
     _benign: frozenset[str] = _BENIGN
 
     def estimate(self, result: Result) -> Estimate:
@@ -54,7 +55,11 @@ class Constant:
             was_interrupted = True
         problems, (_, _, error) = list[Problem](self._result.problems), self._stages[-1]
         if not dict(problems).keys() - _BENIGN:
-            problems += self.goal.missed("log Z", error, self._shortfall, self._evaluations, was_interrupted)
+            if self._is_floored and self._shortfall > 1:
+                message = f"The error of log Z is {error:.2g}, and more evaluations would not lower it. Loosen atol."
+                problems.append(Problem("imprecise", message))
+            else:
+                problems += self.goal.missed("log Z", error, self._shortfall, self._evaluations, was_interrupted)
         return Estimate.ending(
             History(*map(np.array, zip(*self._stages))), (), self._evaluations, problems, self._freedom
         )
@@ -62,6 +67,10 @@ class Constant:
     @property
     def _shortfall(self) -> float:
         return self._stages[-1][2] / (self.goal.atol or 1e-300)
+
+    @property
+    def _is_floored(self) -> bool:
+        return self._floor > 0.95 * (self.goal.atol or 0)
 
     @property
     def _room(self) -> float:
@@ -79,20 +88,16 @@ class Constant:
         if constant := result.constant:
             self._stages.append((self._evaluations, constant.value, constant.error))
             self._freedom, growth = constant.freedom, self._shortfall**2
-            if result.findings.get("log_z_floor", 0) > 0.95 * (
-                self.goal.atol or 0
-            ):  # No number of draws would lower that.
+            self._floor = result.findings.get("log_z_floor", 0)
+            if self._is_floored:
                 return False
         else:
             growth, modes = self._bridged(rng)
         if growth <= 1 or (growth := min(8, 1.15 * growth, 1 + self._room / result.evaluations)) < 1.1:
             return False
-        chains, length = result.kept.table.shape[1:]
-        if (
-            not modes
-            and (length := min(math.ceil(length * growth), driver.longest_run(len(result.kept.table), chains)))
-            <= result.kept.length
-        ):
+        numbers, chains, length = result.kept.table.shape
+        length = min(math.ceil(length * growth), driver.longest_run(numbers, chains))
+        if not modes and length <= result.kept.length:
             return False
         self._benign = _BENIGN | {"low_ess"}  # Chains that were sound at first have only shown that they are slow.
         self.call.may_start_over = bool(modes)
@@ -106,13 +111,9 @@ class Constant:
         """By what factor the draws must grow; and if no number of them would do, the mode to temper from."""
         result = self._result
         with self.call.reopened(result) as density:
-            bridge = Bridge(
-                density,
-                isinstance(result.method, NUTS),
-                *result.kept.in_coordinates(density.space, rng),
-                result.kept.worth,
-                rng,
-            )
+            draws, lp = result.kept.in_coordinates(density.space, rng)
+            bridge = Bridge(density, isinstance(result.method, NUTS), draws, lp, result.kept.worth, rng)
+            self._floor = bridge.unseen / 0.95 * (result.kept.worth > _PATIENCE)
             # Points are independent, and reach where slow chains may not have been, so they get the greater say.
             count = int(max(4096 if density.is_compiled else 0, min(4096, 4 * bridge.ess), 256))
             while True:
@@ -123,9 +124,7 @@ class Constant:
                 self._evaluations += bridge.count - before
                 reading = _cautious(bridge.read())
                 self._stages.append((self._evaluations, reading.log_z, math.sqrt(reading.of_points + reading.of_draws)))
-                if self._shortfall <= 1 or (
-                    bridge.unseen > 0.9 * (self.goal.atol or 0) and result.kept.worth > _PATIENCE
-                ):
+                if self._shortfall <= 1 or self._is_floored:
                     return 1.0, []
                 if bridge.count >= 4 * bridge.ess and reading.overlap < _HOPELESS * bridge.ess and not density.is_noisy:
                     return 8.0, [bridge.mode]

@@ -16,7 +16,7 @@ from ulam.smc.search import MATTERS
 from ulam.stats import weights
 from ulam.targets.density import Density
 
-_OVERLAP, _DIP = 0.06, 0.5
+_OVERLAP, _DIP = 0.06, 0.5  # a share of the mixture, and a fall in the log density
 _LEAST_YIELD = 1 / 128  # draws a particle
 
 
@@ -99,25 +99,26 @@ class _Group(NamedTuple):
 def refit(density: Density, old: Mixture, harvest: Harvest, regroups: bool, rng: np.random.Generator) -> Refit:
     """Drop the modes that do not matter, join those that touch, part any that are two, and cover each afresh."""
     groups = sorted(_groups(density, old, harvest, regroups, rng), key=lambda group: -group.log_mass)
-    floor, covers, gains, is_covered = weights.log_sum(harvest.log_weight) + math.log(MATTERS), [], [], []
-    unseen = 0.0
-    for log_mass, source, rows in (groups := [group for group in groups if group.log_mass > floor]):
+    total = weights.log_sum(harvest.log_weight)
+    groups = [group for group in groups if group.log_mass > total + math.log(MATTERS)]
+    covers, gains, is_covered, unseen = [], [], [], 0.0
+    for log_mass, source, rows in groups:
         points, lp, before = harvest.position[rows], harvest.lp[rows], old.covers[source]
-        count = weights.effective_size(harvest.log_weight[harvest.label == source]) / (
-            2 if harvest.stages[source] else 1
-        )
-        is_heavy = regroups and log_mass > groups[0].log_mass - 4
-        new = (
-            cover(points, lp, count, before.laws[0], rng) if is_heavy else Cover.of(fit(points, count, before.laws[0]))
-        )
+        count = weights.effective_size(harvest.log_weight[harvest.label == source]) / (1 + bool(harvest.stages[source]))
+        if regroups and log_mass > groups[0].log_mass - 4:
+            new = cover(points, lp, count, before.laws[0], rng)
+        else:
+            new = Cover.of(fit(points, count, before.laws[0]))
         logs = [each.log_density(points) for each in (before, new)]
         # A single law is fitted to the very points that judge it.
         flattery = 2 * points.shape[1] / count * (len(new.laws) == 1)
         gains.append(float(np.mean((logs[1] - logs[0])[held_out(len(lp))])) - flattery)
         covers.append(new if gains[-1] > 0 else before)
         # The mean weight among draws of the density is the inverse of what the cover's own draws are worth.
-        cost = np.exp(np.minimum(lp - logs[gains[-1] > 0] - log_mass, 50)).mean()
-        unseen += covers[-1].unseen(lp - logs[gains[-1] > 0]) * math.exp(log_mass - floor) * MATTERS
+        ratios = lp - logs[gains[-1] > 0] - log_mass
+        cost = np.exp(np.minimum(ratios, 50)).mean()
+        unseen += covers[-1].unseen(ratios) * math.exp(log_mass - total)
+        # Where moves are cheap, only a nearly Gaussian mode goes without them.
         limit = 12 if not density.is_compiled else 1.6 if len(covers[-1].laws) == 1 else 0
         is_covered.append(cost < limit and not harvest.is_stuck[source])
     log_masses = np.array([group.log_mass for group in groups])

@@ -97,14 +97,10 @@ class Sequential:
 
     def blank(self, starts: Starts, keys: np.ndarray, warmup: int | None) -> Rounds:
         nothing, position = np.empty(0), starts.position
-        stack, population = (
-            Stack(Law._make([*[nothing] * 6, Bend._make([nothing] * 3)]), nothing, nothing),
-            Population.none(),
-        )
+        stack = Stack(Law._make([*[nothing] * 6, Bend._make([nothing] * 3)]), nothing, nothing)
         ready = Ready(*[np.empty((len(keys), 0))] * 3)
-        return Rounds(
-            keys, position, starts.lp, stack, population, Harvest.empty(self._size), ready, nothing, position[:0]
-        )
+        harvest = Harvest.empty(self._size)
+        return Rounds(keys, position, starts.lp, stack, Population.none(), harvest, ready, nothing, position[:0])
 
     def start(self, state: Rounds) -> Rounds:
         laws, log_masses = [mode.law for mode in self._modes], np.array([mode.log_mass for mode in self._modes])
@@ -137,22 +133,15 @@ class Sequential:
 
     def _step(self, state: Rounds) -> Rounds:
         label, old, rng = len(state.harvest.stages), state.population, self._generator(state, 0)
-        is_covered = not state.plan.stage and bool(state.is_covered[label])
-        tempering = Tempering(
-            self.density,
-            self._has_gradient,
-            self._mixture(state),
-            label,
-            is_covered,
-            not state.plan.stage,
-            state.is_crowded,
-        )
+        is_final = not state.plan.stage
+        traits = is_final and bool(state.is_covered[label]), is_final, state.is_crowded
+        tempering = Tempering(self.density, self._has_gradient, self._mixture(state), label, *traits)
         with np.errstate(all="ignore"):
             new = tempering.begin(self._count(state, label), rng) if old.is_done else tempering.stage(old, rng)
         state = state._replace(population=new, steps=state.steps + 1)
         if not new.is_done:
             return state
-        undefined_at = np.concatenate([state.undefined_at, new.undefined_at[: not state.plan.stage]])[:1]
+        undefined_at = np.concatenate([state.undefined_at, new.undefined_at[:is_final]])[:1]
         return state._replace(harvest=state.harvest.plus(new), population=Population.none(), undefined_at=undefined_at)
 
     def _count(self, state: Rounds, label: int) -> int:
@@ -179,11 +168,7 @@ class Sequential:
             raise OneMode(position)
         history = np.append(state.history, weights.log_sum(harvest.log_weight))
         if not self._has_gradient and self._size > _FEW and harvest.stages[0] and not state.is_crowded:
-            # Without a gradient, chains creep only a little beyond the cover in each round. The mass must stop growing.
-            earlier, noise = history[-2 * _PATIENCE : -_PATIENCE], math.sqrt(harvest.scatter / ISLANDS)
-            is_curved = np.sum(stack.labels == 0) > 1 or np.ptp(history) > 4 * noise
-            is_level = len(earlier) > 0 and history[-_PATIENCE:].mean() < earlier.mean() + noise
-            is_settled = is_settled and (is_level or (len(history) > 1 and not is_curved))
+            is_settled = is_settled and _has_stopped_growing(history, harvest, is_curved=np.sum(stack.labels == 0) > 1)
         # Islands must be large enough for their scatter to be a fair guide to the error.
         size = max(2 * self._fewest, len(harvest.lp) / len(harvest.stages) * harvest.scatter / 0.05)
         state = state._replace(
@@ -292,6 +277,14 @@ class Sequential:
                 f"  {k}: {share:7.2%} around {describe(self._mixture(state).covers[k].laws[0].mean, digits=3)}"
             )
         return lines + [f"  and {shares[_LISTED:].sum():.2%} in the rest"] * (len(shares) > _LISTED)
+
+
+def _has_stopped_growing(history: np.ndarray, harvest: Harvest, is_curved: bool) -> bool:
+    """Of the mass that the rounds have found. Chains without a gradient creep only a little beyond each cover."""
+    earlier, noise = history[-2 * _PATIENCE : -_PATIENCE], math.sqrt(harvest.scatter / ISLANDS)
+    if len(history) > 1 and not is_curved and np.ptp(history) <= 4 * noise:
+        return True
+    return len(earlier) > 0 and history[-_PATIENCE:].mean() < earlier.mean() + noise
 
 
 def _chunk(draws: Ready) -> Chunk:

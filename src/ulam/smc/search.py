@@ -128,10 +128,8 @@ class Search:
         for turn in range(0, effort.steps, stint):
             if not len(rows):
                 break
-            climbers, left = (
-                ascend(self._density, self._has_gradient, frame, climbers, stint),
-                left - stint * cost * len(rows),
-            )
+            climbers = ascend(self._density, self._has_gradient, frame, climbers, stint)
+            left -= stint * cost * len(rows)
             ends.position[rows], ends.lp[rows] = climbers[:2]
             is_moving = (abs(climbers.gain) > 0.01) | (turn + stint < 3)
             goes_on = np.flatnonzero(_are_open(modes, *climbers[:2]) & is_moving)
