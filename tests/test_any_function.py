@@ -259,19 +259,16 @@ def test_blobs_belong_to_their_draws(wrap, method):
 
 
 def test_blobs_in_a_reused_buffer_cost_no_further_calls():
-    def run(with_blobs):
-        buffer, calls = np.zeros(2), []
+    buffer, calls = np.zeros(2), []
 
-        def log_density(x):
-            calls.append(x)
-            buffer[:] = 2 * x
-            return (-x @ x / 2, {"twice": buffer}) if with_blobs == "yes" else -x @ x / 2
+    def log_density(x):
+        calls.append(x)
+        buffer[:] = 2 * x
+        return -x @ x / 2, {"twice": buffer}
 
-        return ulam.sample(ulam.opaque(log_density), ulam.real(2), rng=1), len(calls)
-
-    (draws, calls), (bare, _) = run("yes"), run("no")
+    draws, bare = (ulam.sample(ulam.opaque(f), ulam.real(2), rng=1) for f in (log_density, lambda x: -x @ x / 2))
     np.testing.assert_array_equal(draws.blobs["twice"], 2 * draws["x"])
-    assert calls == draws.evaluations == bare.evaluations
+    assert len(calls) == draws.evaluations == bare.evaluations
 
 
 def test_a_vectorized_function_gets_batches():

@@ -64,13 +64,27 @@ class Search:
     def run(self, known: list[Mode], first: Effort, later: Effort) -> list[Mode]:
         """The known modes and any others. With several, it goes on until many climbers have found no more."""
         modes, in_vain, effort = list(known), 0, later if len(known) > 1 else first
+        allowance = self._density.evaluations + int(first.evaluations)
         while len(modes) <= MOST_MODES:
             before, (points, lp, climbers) = len(modes), self._climbed(modes, effort)
             modes = self._measured(modes, points, lp, effort)
             in_vain, effort = (in_vain + climbers + 1) * (len(modes) == before), later
             if in_vain >= 8 * (len(modes) - 1.5):
                 break
+        if len(modes) == 1 and first != later and not self._density.is_compiled:
+            modes = self._with_spare_calls(modes, allowance - self._density.evaluations, later)
+            return self.run(modes, later, later) if len(modes) > 1 else modes
         return modes
+
+    def _with_spare_calls(self, modes: list[Mode], count: int, effort: Effort) -> list[Mode]:
+        """Try more points, so that what a run costs does not depend on which numbers the function's code spells out."""
+        if count <= 0:
+            return modes
+        law, sizes = modes[0].law, 4 * 10 ** self._rng.uniform(0, 1, (count, 1))
+        points = law.mean + law.spread(sizes * self._rng.standard_normal((count, self._size)))
+        lp = self._heights(points)
+        is_high = _are_open(modes, points, lp) & (lp > modes[0].height - self._size)
+        return self._measured(modes, points[is_high], lp[is_high], effort)
 
     def _newton(self, centre: np.ndarray, frame: np.ndarray, height: np.ndarray) -> tuple[np.ndarray, ...]:
         density = self._density
@@ -98,14 +112,14 @@ class Search:
         # A function in Python may be slow or may fail far away, so it is asked only about nearer points.
         is_safe = self._density.is_compiled
         sizes = 10 ** rng.uniform(0, 2 if is_safe else 1, (share, 1))
-        wide = Product.plain(space).free(space, rng.uniform(0.02, 0.98, (share, size)))
+        even = Product.plain(space).free(space, rng.uniform(0.02, 0.98, (share, size)))
         points = [
             self._hints,
             centres,
             -centres,
             marks,
             chosen + modes[0].law.spread(4 * sizes * rng.standard_normal((share, size))),
-            np.where(space.is_bounded, wide, rng.uniform(-1.5, 1.5, (share, size)) * sizes),
+            np.where(space.is_bounded, even, rng.uniform(-1.5, 1.5, (share, size)) * sizes),
             (chosen * rng.choice([-1, 1], chosen.shape))[: share // 3],
             peaks.crossed(rng, centres, share // 3),
         ]
