@@ -8,7 +8,7 @@ from ulam.core.errors import InputError, Problem, ReliabilityWarning, WorkerErro
 from ulam.core.estimate import Estimate
 from ulam.filters.model import StateSpace
 from ulam.independent.methods import HitOrMiss, Importance, Inversion, MeanValue, Rejection
-from ulam.mcmc.methods import NUTS, SMC, Ensemble, Metropolis, MetropolisHastings
+from ulam.mcmc.methods import NUTS, SMC, Ensemble, Gibbs, Metropolis, MetropolisHastings
 from ulam.targets.calls import noisy, opaque
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ulam.expectation import expect
     from ulam.filtering import Filtered, particle_filter
     from ulam.integrals import integrate
+    from ulam.markov_field import MarkovField
     from ulam.sampling import sample
 
 __all__ = [
@@ -29,10 +30,12 @@ __all__ = [
     "Ensemble",
     "Estimate",
     "Filtered",
+    "Gibbs",
     "HitOrMiss",
     "Importance",
     "InputError",
     "Inversion",
+    "MarkovField",
     "MeanValue",
     "Metropolis",
     "MetropolisHastings",
@@ -59,11 +62,12 @@ __all__ = [
     "simplex",
 ]
 
-# These need JAX, which takes a second to import.
+# Most of these need JAX, which takes a second to import.
 _ON_FIRST_USE = {
     "Distribution": "ulam.distribution",
     "Draws": "ulam.draws",
     "Filtered": "ulam.filtering",
+    "MarkovField": "ulam.markov_field",
     "area": "ulam.areas",
     "expect": "ulam.expectation",
     "integrate": "ulam.integrals",

@@ -18,9 +18,8 @@ from ulam.integration.goal import Goal as Precision
 from ulam.io import containers, netcdf
 from ulam.io.summary import Summary
 from ulam.mcmc.driver import Goal, check_room
-from ulam.mcmc.methods import MetropolisHastings
 from ulam.runs.call import Call
-from ulam.runs.constant import Constant
+from ulam.runs.constant import Constant, discrete_constant
 from ulam.runs.job import Job
 from ulam.runs.result import Result
 from ulam.stats import weights
@@ -72,7 +71,7 @@ class Draws(Mapping[str, np.ndarray]):
         """Without the user's functions, which may not survive pickling."""
         method = (
             str(self.method)
-            if isinstance(self.method, MetropolisHastings) or getattr(self.method, "proposal", None)
+            if any(getattr(self.method, name, None) for name in ("propose", "proposal", "conditionals"))
             else self.method
         )
         return vars(self) | {"_job": None, "method": method, "_result": replace(self._result, method=method)}
@@ -126,7 +125,10 @@ class Draws(Mapping[str, np.ndarray]):
             goal = Precision.of(0, atol, None, deadline, report)
             if self._job:
                 with Call(replace(self._job, checkpoint=None), Goal(0), report, deadline, may_start_over=False) as call:
-                    estimate = Constant(call, goal).estimate(self._result)
+                    if self._space.whole and not self._result.constant:
+                        estimate = discrete_constant(call, goal, may_be_exact=self._job.method is None)
+                    else:
+                        estimate = Constant(call, goal).estimate(self._result)
             elif saved := self._result.constant:
                 message = (
                     f"The error of log Z is {saved.error:.2g}, and a copy or a file cannot lower it. Call ulam.log_z."

@@ -10,30 +10,30 @@ from typing import Any
 
 import numpy as np
 
-from ulam.core.domains import Integers
 from ulam.core.errors import announce
 from ulam.core.estimate import Estimate
 from ulam.core.inputs import check_device, deadline_after, generator, number_between
 from ulam.core.progress import Progress
-from ulam.core.space import Space
+from ulam.independent.methods import Inversion
 from ulam.integrals import flat_space
 from ulam.integration import ratios
 from ulam.integration.goal import Goal
 from ulam.integration.integrand import Integrand
+from ulam.markov_field import MarkovField
 from ulam.mcmc import driver
 from ulam.runs.call import Call
 from ulam.runs.choice import AnyMethod
-from ulam.runs.constant import Constant, first_goal
+from ulam.runs.constant import Constant, discrete_constant, first_goal
 from ulam.runs.job import Job
-from ulam.sampling import job_for
+from ulam.sampling import job_for, space_for
 from ulam.targets.pointwise import Mismatch, Pointwise
 
 _FEW = 3  # dimensions
 
 
 def log_z(
-    log_density: Callable[..., Any],
-    space: Any,
+    log_density: Callable[..., Any] | MarkovField,
+    space: Any = None,
     *,
     atol: float = 0.05,
     method: AnyMethod | None = None,
@@ -50,6 +50,7 @@ def log_z(
     """The log of the integral of a density over its space, to an error of `atol`.
 
     If the density is a normalised prior times a likelihood, that is the log evidence. No prior transform is needed.
+    Whole numbers are summed over. A `MarkovField` needs no space, and its constant is exact if it is narrow enough.
     The options are those of `sample`, and `max_evaluations` ends the refinement that follows the first estimate.
 
     >>> import ulam
@@ -57,7 +58,7 @@ def log_z(
     >>> bool(abs(constant.value - 5 * np.log(2 * np.pi)) < 4 * constant.error < 0.2)
     True
     """
-    deadline, own = deadline_after(max_seconds), Space(space)
+    deadline, own = deadline_after(max_seconds), space_for(log_density, space, None)
     check_device(device)
     generated = generator(rng)
     job = job_for(log_density, own, method=method, init=init, args=args, kwargs=kwargs, rng=generated, workers=workers)
@@ -65,8 +66,11 @@ def log_z(
         goal = Goal.of(0, number_between("atol", atol), max_evaluations, deadline, report)
         if not (estimate := _integrated(job, goal, generated)):
             with Call(replace(job, is_thorough=True), driver.Goal(0), report, deadline) as call:
-                call.goal = first_goal(call)
-                estimate = Constant(call, goal).estimate(call.run())
+                if own.whole and (own.size > 1 or job.factors or not isinstance(method, Inversion | None)):
+                    estimate = discrete_constant(call, goal, may_be_exact=method is None)
+                else:
+                    call.goal = first_goal(call)
+                    estimate = Constant(call, goal).estimate(call.run())
     announce(estimate.problems)
     return estimate
 
@@ -74,8 +78,7 @@ def log_z(
 def _integrated(job: Job, goal: Goal, rng: np.random.Generator) -> Estimate | None:
     """In a few dimensions, quasi-random points under a fitted map are quicker than chains, if the function is cheap."""
     space = job.caller.user.space
-    is_flat = not any(isinstance(domain, Integers) for domain in space.domains.values())
-    if job.method or job.is_opaque or job.caller.noisy or not (is_flat and 1 < len(space.labels) <= _FEW):
+    if job.method or job.is_opaque or job.caller.noisy or space.whole or not 1 < len(space.labels) <= _FEW:
         return None
     density = Pointwise(replace(job.caller, forgives=True))
     integrand = Integrand(flat_space(space), None, density, hints=space.plain().given_starts(job.init))

@@ -10,21 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from ulam.core.domains import Integers
 from ulam.core.errors import announce
 from ulam.core.estimate import Estimate, History
 from ulam.core.inputs import check_device, deadline_after, generator
 from ulam.core.progress import Progress
-from ulam.core.space import Space
 from ulam.integrals import flat_space
 from ulam.integration import ratios
 from ulam.integration.goal import Goal
 from ulam.integration.integrand import Integrand
+from ulam.markov_field import MarkovField
 from ulam.mcmc import driver
 from ulam.runs.call import Call
 from ulam.runs.choice import AnyMethod
 from ulam.runs.job import Job
-from ulam.sampling import job_for
+from ulam.sampling import job_for, space_for
 from ulam.targets.calls import Noisy
 from ulam.targets.pointwise import Pointwise, until_matched
 from ulam.targets.workers import check_workers
@@ -32,13 +31,14 @@ from ulam.targets.workers import check_workers
 _FEW = 10  # dimensions, in which a fitted chart is worth a try
 _FIRST_ESS = 2000
 _BUDGETS = 2e8, 4e6  # evaluations of a density that is compiled, and of one in Python
+_FIELD_NUMBERS = 1 << 25
 _NUMBERS_A_RUN = 1 << 22  # Further draws come from fresh runs, so that memory stays flat.
 
 
 def expect(
     g: Callable[..., Any],
-    log_density: Callable[..., Any],
-    space: Any,
+    log_density: Callable[..., Any] | MarkovField,
+    space: Any = None,
     *,
     rtol: float = 1e-2,
     atol: float | None = None,
@@ -68,17 +68,18 @@ def expect(
     deadline = deadline_after(max_seconds)
     check_device(device)
     check_workers(workers)
-    own, generated = Space(space), generator(rng)
+    own, generated = space_for(log_density, space, method), generator(rng)
     function = Pointwise.of("g", g, own, is_density=False, may_take_some=True)
+    is_few = own.size == 1 if own.whole else own.size <= _FEW
     with Progress(progress) as report, np.errstate(all="ignore"):
         goal, estimate = Goal.of(rtol, atol, max_evaluations, deadline, report), None
-        if method is None and own.size <= _FEW and not isinstance(log_density, Noisy):
+        if method is None and is_few and not isinstance(log_density, Noisy | MarkovField):
             density = Pointwise.of("log_density", log_density, own, args, kwargs, is_density=True)
             seed = generated.integers(2**63)
 
             def integrated() -> Estimate | None:
                 with density.on(workers):
-                    if own.size == 1 and isinstance(next(iter(own.domains.values())), Integers):
+                    if own.whole:
                         return ratios.summed(Integrand(own, function, density))
                     integrand = Integrand(flat_space(own), function, density, hints=own.plain().given_starts(init))
                     return ratios.integrated(integrand, goal, np.random.default_rng(seed))
@@ -93,8 +94,11 @@ def expect(
 
 
 def _over_draws(g: Callable[..., Any], new_job: Callable[[], Job], goal: Goal) -> Estimate:
-    job, result, ess = new_job(), None, float(_FIRST_ESS)
-    most_a_run = max(_FIRST_ESS, _NUMBERS_A_RUN / (8 + len(job.caller.user.space.labels)))
+    job, result = new_job(), None
+    space = job.caller.user.space
+    ess = float(np.clip(_FIELD_NUMBERS / space.size, _FIRST_ESS / 5, _FIRST_ESS) if space.is_compact else _FIRST_ESS)
+    most_a_run = max(ess, (_FIELD_NUMBERS if space.is_compact else _NUMBERS_A_RUN) / (8 + len(space.labels)))
+    scale = space.size if space.whole else 1  # An update of one whole number counts as an evaluation.
     finished: list[tuple[float, Estimate]] = []
     stages = []
     while True:
@@ -108,7 +112,9 @@ def _over_draws(g: Callable[..., Any], new_job: Callable[[], Job], goal: Goal) -
         kinds, banked = dict(estimate.problems).keys(), sum(each for each, _ in finished)
         total = banked + result.kept.worth
         growth = max(shortfall**2, 8 if "rare_event" in kinds and total < 100 * _FIRST_ESS else 0)
-        room = (goal.most or _BUDGETS[result.engine == "python"]) / estimate.evaluations
+        room = (
+            goal.most or _BUDGETS[result.engine == "python"] * (1 if result.engine == "python" else min(scale, 1000))
+        ) / estimate.evaluations
         if growth <= 1 or kinds - {"rare_event"} or room < 1.1 or goal.is_late:
             break
         wanted = total * min(8, 1.1 * growth + 0.05, room / 1.05) - banked

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from ulam.core.domains import Integers
 from ulam.core.errors import InputError, Problem, announce
 from ulam.core.estimate import Estimate
 from ulam.core.inputs import check_device, deadline_after, generator
@@ -89,7 +88,7 @@ def integrate(
 
 def flat_space(space: Space) -> Space:
     """The same space with its circles cut open, if it can be integrated over."""
-    if whole := [name for name, domain in space.domains.items() if isinstance(domain, Integers)]:
+    if whole := space.whole:
         raise InputError(
             f"An integral needs a continuous space, but {whole[0]} is {space.domains[whole[0]]}. Sum over it."
         )

@@ -17,9 +17,11 @@ from ulam.core.progress import Progress
 from ulam.core.space import Space
 from ulam.draws import Draws
 from ulam.engine import random
+from ulam.gibbs import field
 from ulam.io.netcdf import as_path
+from ulam.markov_field import MarkovField, factors_of
 from ulam.mcmc.driver import Goal, check_room
-from ulam.mcmc.methods import SMC
+from ulam.mcmc.methods import SMC, Gibbs
 from ulam.runs.call import Call
 from ulam.runs.checkpoint import Checkpoint
 from ulam.runs.choice import AnyMethod
@@ -31,8 +33,8 @@ _CHAINS = 16  # Two groups of lanes. It must not depend on the core count, or re
 
 
 def sample(
-    log_density: Callable[..., Any],
-    space: Any,
+    log_density: Callable[..., Any] | MarkovField,
+    space: Any = None,
     *,
     method: AnyMethod | None = None,
     ess: float = 2000,
@@ -57,12 +59,12 @@ def sample(
 
     Args:
         log_density: The log of the density at one point: any Python function. It is compiled if it can be traced.
-            Further values that it returns in a tuple are kept as `blobs`.
+            Further values that it returns in a tuple are kept as `blobs`. Or a `MarkovField`, which needs no space.
         space: A domain, such as `ulam.real(3)`, which the function takes as its first argument; or a dict of domains,
             which it takes by keyword. A number or an array stands for reals of that shape, starting there.
-        method: `Inversion`, `Rejection`, `Importance`, `NUTS`, `Ensemble`, `SMC`, `Metropolis` or
-            `MetropolisHastings`. By default, inversion for one compiled variable, NUTS if there is a usable gradient,
-            and else `Ensemble`; and SMC if those find separate modes.
+        method: `Inversion`, `Rejection`, `Importance`, `NUTS`, `Ensemble`, `SMC`, `Gibbs`, `Metropolis` or
+            `MetropolisHastings`. By default, inversion for one compiled variable, Gibbs if there are whole numbers,
+            NUTS if there is a usable gradient, and else `Ensemble`; and SMC if those two find separate modes.
         ess: The number of effective draws to reach.
         draws: Keep exactly this many a chain instead. Problems are then reported, and no remedy is tried.
         warmup: Discard exactly this many transitions a chain first. By default, as many as tuning takes.
@@ -93,7 +95,7 @@ def sample(
     chains = earlier.setup["chains"] if earlier and chains is None else chains
     job = job_for(
         log_density,
-        Space(space),
+        space_for(log_density, space, method),
         method=method,
         init=init,
         args=args,
@@ -116,8 +118,18 @@ def sample(
         return Draws(call.run(earlier), call.job)
 
 
+def space_for(log_density: Any, description: Any, method: Any) -> Space:
+    if not (factors := factors_of(log_density)):
+        if description is None:
+            raise InputError("A function needs a space, such as ulam.real(3) or {'k': ulam.integers(5)}, after it.")
+        return Space(description)
+    if description is not None:
+        raise InputError(f"A MarkovField has its own space, but {description!r:.60} was given too. Leave that out.")
+    return field.space_of(factors, is_compact=method in (None, Gibbs()))
+
+
 def job_for(
-    log_density: Callable[..., Any],
+    log_density: Callable[..., Any] | MarkovField,
     space: Space,
     *,
     method: Any,
@@ -131,7 +143,8 @@ def job_for(
     if not isinstance(method, AnyMethod | None):
         raise InputError(f"method must be None or one such as ulam.NUTS() or ulam.Ensemble(), but is {method!r}.")
     check_workers(workers)
-    caller = Caller.of("log_density", log_density, space, args, kwargs)
+    factors = factors_of(log_density)
+    caller = Caller.of("log_density", field.as_function(factors) if factors else log_density, space, args, kwargs)
     chains = _count_chains(chains, space.given_starts(init))
     check_room(space, chains)
     return Job(
@@ -142,6 +155,7 @@ def job_for(
         keys=random.keys(generator(rng), chains),
         is_seeded=rng is not None,
         workers=workers,
+        factors=factors,
     )
 
 

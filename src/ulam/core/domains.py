@@ -22,6 +22,7 @@ class Domain(ABC):
 
     is_angle = False
     dtype: np.dtype = np.dtype(float)
+    stored: np.dtype = dtype
 
     def __init__(self, shape: tuple[int, ...], size: int, text: str) -> None:
         self.shape = shape
@@ -39,7 +40,7 @@ class Domain(ABC):
     @property
     def ends(self) -> np.ndarray:
         """`(2, size)`: the bounds of the number that each free coordinate stands for by itself."""
-        return np.full((2, self.size), [[-np.inf], [np.inf]])
+        return np.broadcast_to([[-np.inf], [np.inf]], (2, self.size))
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -218,13 +219,13 @@ class Circle(Domain):
 
 
 class Integers(Domain):
-    """A value is its own coordinate."""
+    """A value is its own coordinate. A field's draws are `stored` in a smaller type."""
 
     dtype = np.dtype(np.int64)
 
-    def __init__(self, count: int, shape: tuple[int, ...], text: str) -> None:
+    def __init__(self, count: int, shape: tuple[int, ...], text: str, stored: Any = np.int64) -> None:
         super().__init__(shape, math.prod(shape), text)
-        self.count = count
+        self.count, self.stored = count, np.dtype(stored)
 
     @property
     def key(self) -> Hashable:
@@ -320,7 +321,8 @@ def circle(*shape: int) -> Domain:
 
 def integers(k: int, *shape: int) -> Domain:
     """The whole numbers from 0 to `k - 1`."""
-    k = whole_number("The number of values of integers", k)
+    if (k := whole_number("The number of values of integers", k)) > 2**52:
+        raise InputError(f"integers may have at most 2**52 values, but has {k:,}. Use a real number instead.")
     return Integers(k, _shape(shape), _spelled("integers", k, *shape))
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import copy
 import math
 import operator
-from collections.abc import Hashable, Mapping
-from functools import cached_property, reduce
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import reduce
 from itertools import accumulate
 from typing import Any
 
@@ -73,10 +73,34 @@ class Space:
     def key(self) -> Hashable:
         return tuple(domain.key for domain in self.domains.values())
 
-    @cached_property
-    def labels(self) -> list[str]:
-        """A name for each number in a point, such as `tau` or `z[3]`."""
-        return [label(name, index) for name, domain in self.domains.items() for index in np.ndindex(domain.shape)]
+    @property
+    def labels(self) -> Labels:
+        return Labels(self)
+
+    @property
+    def whole(self) -> list[str]:
+        """The parameters that are whole numbers."""
+        return [name for name, domain in self.domains.items() if isinstance(domain, Integers)]
+
+    @property
+    def is_compact(self) -> bool:
+        """Whether it is a field's, whose draws are stored as small integers."""
+        return any(domain.stored != domain.dtype for domain in self.domains.values())
+
+    @property
+    def counts(self) -> np.ndarray:
+        """For each free coordinate, its number of values if it is a whole number, and else 0."""
+        domains = self.domains.values()
+        return np.repeat([d.count if isinstance(d, Integers) else 0 for d in domains], [d.size for d in domains])
+
+    def interleaved(self, whole: Any, free: Any) -> list[Any]:
+        """Each domain's coordinates, from all those that are whole numbers and all the others."""
+        parts, rests = [], [free, whole]
+        for domain in self.domains.values():
+            rest = rests[kind := isinstance(domain, Integers)]
+            parts.append(rest[: domain.size])
+            rests[kind] = rest[domain.size :]
+        return parts
 
     def point(self, rows: Any) -> Point:
         """From all its numbers `(..., label)`, laid end to end."""
@@ -152,6 +176,24 @@ class Space:
 
     def describe(self, free: np.ndarray, digits: int = 6) -> str:
         return describe(self.constrain(free)[0], digits)
+
+
+class Labels(Sequence[str]):
+    """A name for each number in a point, such as `tau` or `z[3]`. A field may have millions, so none is stored."""
+
+    def __init__(self, space: Space) -> None:
+        self._rows, self._domains = space.rows, space.domains
+
+    def __len__(self) -> int:
+        return next(reversed(self._rows.values())).stop
+
+    def __getitem__(self, k: Any) -> Any:
+        k = range(len(self))[k]
+        name, rows = next((name, rows) for name, rows in self._rows.items() if k < rows.stop)
+        return label(name, np.unravel_index(k - rows.start, self._domains[name].shape))
+
+    def __iter__(self) -> Iterator[str]:
+        return (label(name, index) for name, domain in self._domains.items() for index in np.ndindex(domain.shape))
 
 
 def _end_to_end(lengths: dict[str, int]) -> dict[str, slice]:

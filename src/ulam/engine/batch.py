@@ -8,7 +8,10 @@ import jax
 import numpy as np
 
 from ulam.core.errors import InputError
+from ulam.core.threads import in_parallel, shares
 from ulam.engine import graph, lanes, xla
+
+_LARGE = 1 << 18  # numbers, which take longer to copy than a thread takes to wake
 
 
 def requested_engine() -> str:
@@ -84,17 +87,41 @@ class Batched:
         return call
 
 
-def grouped(count: int, shape: tuple[int, ...], dtype: type = float) -> np.ndarray:
+def grouped(count: int, shape: tuple[int, ...], dtype: Any = float, width: int = lanes.WIDTH) -> np.ndarray:
     """Room for a batch as lanes hold it: `(group, *shape, lane)`, filled out to whole groups."""
-    return lanes.aligned((-(-count // lanes.WIDTH), *shape, lanes.WIDTH), np.dtype(dtype))
+    return lanes.aligned((-(-count // width), *shape, width), np.dtype(dtype))
 
 
-def ungrouped(array: np.ndarray) -> np.ndarray:
-    return np.moveaxis(array, -1, 1).reshape(-1, *array.shape[1:-1])
+def ungrouped(array: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+    """A row for each lane, or for as many as the given `rows` have room for."""
+    lanes_first, width = np.moveaxis(array, -1, 1), array.shape[-1]
+    if rows is None:
+        return lanes_first.reshape(len(array) * width, *array.shape[1:-1])
+
+    def copy(group: int) -> None:
+        rows[group * width : (group + 1) * width] = lanes_first[group, : len(rows) - group * width]
+
+    _for_groups(copy, array)
+    return rows
 
 
 def regroup(rows: np.ndarray, target: np.ndarray) -> None:
-    np.moveaxis(target, -1, 1)[...] = rows.reshape(len(target), -1, *target.shape[1:-1])
+    """Spare lanes repeat the last row."""
+    lanes_first, width = np.moveaxis(target, -1, 1), target.shape[-1]
+    if len(rows) == len(target) * width and target.size < _LARGE:
+        lanes_first[...] = rows.reshape(lanes_first.shape)
+        return
+
+    def copy(group: int) -> None:
+        for lane in range(width):
+            lanes_first[group, lane] = rows[min(group * width + lane, len(rows) - 1)]
+
+    _for_groups(copy, target)
+
+
+def _for_groups(work: Callable[[int], None], array: np.ndarray) -> None:
+    parts = shares(len(array)) if array.size >= _LARGE else [range(len(array))]
+    in_parallel(lambda part: list(map(work, part)), parts)
 
 
 def subroutine(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -50,6 +50,12 @@ def next_uniform(state: tuple[Array, ...]) -> tuple[tuple[Array, ...], Array]:
     return (a ^ d, b ^ c, c ^ (b << 17), (d << 45) | (d >> 19)), from_bits(bits)
 
 
+def next_key(state: tuple[Array, ...]) -> tuple[tuple[Array, ...], Array]:
+    """A key from the same stream."""
+    bits = state[0] + state[3]
+    return next_uniform(state)[0], jnp.stack([bits >> 32, bits]).astype(jnp.uint32)
+
+
 def normal(key: Array, major: Any, size: int, first: int = 2**31) -> Array:
     """Standard normals. They use up `size + 1` minor counters from `first`."""
     pairs = np.uint32(first) + 2 * lax.iota(jnp.uint32, (size + 1) // 2)

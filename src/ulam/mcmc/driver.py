@@ -17,9 +17,10 @@ from ulam.core.space import Space
 from ulam.mcmc import verdict
 from ulam.mcmc.kept import Kept
 from ulam.mcmc.sampler import Chunk, Sampler
-from ulam.stats.diagnostics import Diagnostics, diagnose, r_hat_limit
+from ulam.stats.diagnostics import Diagnostics, r_hat_limit
 
 _MOST_NUMBERS = 1 << 27  # that a run keeps, parameters, blobs and statistics together: 1 GB
+_MOST_BYTES = 1 << 32  # of a field's draws
 _MOST_IN_WINDOW = 1 << 23  # Of a window with more numbers in its positions, only the end counts.
 _STATS = 8
 _DRAWS_PER_ESS = 1000  # The budget of a run is this many draws for each effective draw asked for.
@@ -61,9 +62,12 @@ class Run(NamedTuple):
     evaluations: int = 0
 
 
-def longest_run(numbers: int, chains: int) -> int:
-    """The most draws a chain that fit in memory, for points of so many numbers."""
-    return _MOST_NUMBERS // ((numbers + _STATS) * chains)
+def longest_run(space: Space, chains: int, blobs: int = 0) -> int:
+    """The most draws a chain that fit in memory, with so many numbers in the blobs of each."""
+    numbers = len(space.labels)
+    if space.is_compact:
+        return _MOST_BYTES // ((numbers * space.domains["x"].stored.itemsize + 8) * chains)
+    return _MOST_NUMBERS // ((numbers + blobs + _STATS) * chains)
 
 
 @dataclass
@@ -75,6 +79,7 @@ class Driver:
     deadline: float = math.inf
     after_chunk: Callable[[], None] = lambda: None
     after_window: Callable[[Any, Chunk], None] = lambda state, window: None  # of the first warm-up, once it has tuned
+    affordable: Callable[[Any], float] = lambda state: math.inf  # transitions, for a method whose own may be long
     _pace: float = field(default=math.inf, repr=False)  # seconds a transition
 
     def reach(self, goal: Goal) -> tuple[Problem, ...]:
@@ -97,6 +102,24 @@ class Driver:
             if self.run.latest is None:
                 raise
             return self._cut_short("interrupted", "Ctrl-C stopped the run", "Run it again"), *self._mixing(goal)
+
+    def pass_over(self, length: int) -> str:
+        """Tune, and go on to `length` transitions after that, keeping none. It returns what cut it short, if anything."""
+        try:
+            with interrupts.noted():
+                self._tune()
+                while (remaining := length - self.run.made) > 0:
+                    state, chunk = self._advance(remaining)
+                    self._commit(state=state, made=self.run.made + chunk.transitions, latest=chunk)
+                    self.sampler.density.forget([state.position])
+                    self.report("Sampling", self.run.made, length)
+        except _OutOfTime:
+            return "time"
+        except KeyboardInterrupt:
+            if self.run.latest is None:
+                raise
+            return "interrupted"
+        return ""
 
     def kept(self) -> Kept:
         """The draws so far, or the chains' present points if there is none."""
@@ -123,7 +146,7 @@ class Driver:
         seconds = min(_CHUNK_SECONDS, max(0.0, self.deadline - began))
         count = min(most, self.sampler.capacity, max(1, int(seconds / self._pace)))
         state, chunk = self.sampler.advance(self.run.state, count)
-        self._pace = max(1e-9, (time.monotonic() - began) / max(1, chunk.positions.shape[1]))
+        self._pace = max(1e-9, (time.monotonic() - began) / max(1, chunk.transitions))
         return state, chunk
 
     def _tune(self) -> None:
@@ -153,9 +176,9 @@ class Driver:
         density = self.sampler.density
         while (remaining := length * self.thin - self.run.made) > 0:
             state, chunk = self._advance(remaining)
-            chosen = chunk.take(slice((-1 - self.run.made) % self.thin, None, self.thin))
+            chosen = chunk if chunk.spans else chunk.take(slice((-1 - self.run.made) % self.thin, None, self.thin))
             part = (Kept.of(density.space, chosen, density.blobs(chosen.positions)),) if chosen.positions.size else ()
-            made = self.run.made + chunk.positions.shape[1]
+            made = self.run.made + chunk.transitions
             latest = chunk.take(slice(-1, None)) if chunk.positions.size else self.run.latest
             self._commit(state=state, kept=self.run.kept + part, made=made, latest=latest)
             density.forget([state.position])
@@ -165,6 +188,8 @@ class Driver:
         return self.kept()
 
     def _watch_for_escape(self) -> float:
+        if self.run.reach == math.inf:
+            return math.inf
         # Far points may upset a black box, and each costs time, so it is given much more rope.
         rope = 10 if self.sampler.density.is_compiled else 1e12
         positions = self.run.state.position
@@ -175,14 +200,15 @@ class Driver:
         return float(reaches.max())
 
     def _until(self, goal: Goal) -> None:
-        ess, chains, numbers = goal.ess, len(self.run.state.position), len(self.sampler.density.space.labels)
+        ess, chains, space = goal.ess, len(self.run.state.position), self.sampler.density.space
         wished = max(_LEAST_BUDGET, int(_DRAWS_PER_ESS * ess / chains / self.thin))
-        limit, least = goal.limit(numbers, chains), _FIRST_LOOK / (2 if goal.r_hat else 1)
+        limit, least = goal.limit(len(space.labels), chains), _FIRST_LOOK / (2 if goal.r_hat else 1)
         while True:
             self._tune()
-            first_look = min(longest_run(numbers, chains), _even(max(least, ess / chains / 4)))
+            first_look = min(longest_run(space, chains), _even(max(least, ess / chains / 4)))
             kept = self._keep(self.run.target or first_look, self.run.expected or ess / chains)
-            budget = min(wished, longest_run(numbers + sum(blob[:1, :1].size for blob in kept.blobs.values()), chains))
+            room = longest_run(space, chains, sum(blob[:1, :1].size for blob in kept.blobs.values()))
+            budget = int(min(wished, room, self.affordable(self.run.state) / self.thin))
             factor, slowest = _look(kept, self.run.slowest, ess, limit)
             needed = kept.length * factor
             if goal.remedies and (state := self.sampler.remedy(_tidy(self.run.state), min(needed, budget) * self.thin)):
@@ -226,11 +252,12 @@ def _look(kept: Kept, slowest: np.ndarray, ess: float, limit: float) -> tuple[fl
     if (
         len(slowest)
         and kept.log_weights is None
-        and (factor := _shortfalls(diagnose(kept.unrolled[slowest]), ess, limit).max()) > 1
+        and (factor := _shortfalls(kept.diagnose(slowest), ess, limit).max()) > 1
     ):
         return factor, slowest
-    factors = _shortfalls(kept.diagnostics, ess, limit)
-    return factors.max(), np.argsort(-factors)[: 0 if len(factors) < 6 else 1 + len(factors) // 16]
+    factors = _shortfalls(kept.watched, ess, limit)
+    count = len(kept.table)
+    return factors.max(), np.argsort(-factors[:count])[: 0 if count < 6 else 1 + count // 16]
 
 
 def _shortfalls(diagnostics: Diagnostics, ess: float, limit: float) -> np.ndarray:
@@ -246,9 +273,9 @@ def _even(length: float) -> int:
 
 def check_room(space: Space, chains: int, *, draws: int | None = None, ess: float = 0) -> None:
     """Refuse a run whose draws could not be kept. No chain gives more than about four effective draws a draw."""
-    most = longest_run(len(space.labels), chains)
+    most = longest_run(space, chains)
     if (draws or max(4, ess / chains / 4)) > most:
         raise InputError(
-            f"A run keeps at most 1 GB of draws, which is {most:,} for each of {chains:,} chains of this space. "
+            f"A run keeps at most {4 if space.is_compact else 1} GB of draws, which is {most:,} for each of {chains:,} chains of this space. "
             f"Ask for fewer chains or {'draws' if draws else 'a smaller ess'}, and use thin= if they mix slowly."
         )

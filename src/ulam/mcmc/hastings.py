@@ -32,18 +32,26 @@ class Chains(NamedTuple):
 
 
 class Hastings:
-    """The density's space must be plain, and the proposal compiled already if it can be."""
+    """The density's space must be plain, and the proposal compiled already if it can be.
 
-    def __init__(self, density: Density, proposal: Proposal, name: str) -> None:
-        self.density, self._proposal, self._name = density, proposal, name
-        compiled = proposal.compiled
+    A proposal that `is_sure` keeps the density by itself, as conditional draws do, and is taken wherever that is positive.
+    """
+
+    def __init__(self, density: Density, proposal: Proposal, name: str, is_sure: bool = False) -> None:
+        self.density, self._proposal, self._name, self.is_sure = density, proposal, name, is_sure
+        compiled, bonus = proposal.compiled, 1e300 * is_sure
 
         def propose(*arguments: Any) -> Any:
             assert compiled
-            return *compiled(*arguments), jnp.int64(0)
+            position, log_ratio = compiled(*arguments)
+            return position, log_ratio + bonus, jnp.int64(0)
+
+        def in_python(*arguments: Any) -> Any:
+            positions, log_ratios = proposal.in_python(*arguments)
+            return positions, log_ratios + bonus
 
         self._kernel = Kernel(
-            density, ("hastings", proposal.key), compiled and propose, proposal.data, in_python=proposal.in_python
+            density, ("hastings", proposal.key, is_sure), compiled and propose, proposal.data, in_python=in_python
         )
         self.capacity, self.engine = self._kernel.capacity, self._kernel.engine
         self.engine_reason = proposal.reason or self._kernel.reason
@@ -80,12 +88,18 @@ class Hastings:
 
     def _check(self, record: Record, first: np.ndarray) -> None:
         trial, space = record.trial, self.density.space
-        is_nan = np.isnan(trial.position).any(axis=2)
+        is_nan, name = np.isnan(trial.position).any(axis=2), self._proposal.name
+        for parameter in space.whole:
+            values = trial.position[~is_nan][:, space.slices[parameter]]
+            if (fractions := values[values != np.floor(values)]).size:
+                raise InputError(
+                    f"{name} must return whole numbers for {parameter}, but returned {fractions[0]:g}. Round them."
+                )
         if (bad := is_nan | (np.isfinite(trial.lp) & ~(trial.log_ratio < np.inf))).any():
             step, chain = np.argwhere(bad.T)[0]
             origin = space.describe(record.here.position[chain, step - 1] if step else first[chain])
             if is_nan[chain, step]:
-                raise InputError(f"propose must return numbers, but returned NaN from {origin}. Check its scales.")
+                raise InputError(f"{name} must return numbers, but returned NaN from {origin}. Check its scales.")
             raise InputError(
                 f"log_q(to, origin) must be finite for a move that propose makes, and not NaN for the way back, but is "
                 f"not for the move from {origin} to {space.describe(trial.position[chain, step])}. Check the order "
@@ -108,6 +122,10 @@ class Hastings:
             return None
         plan = Plan(end=chains.transitions).then("burn", _LONGEST_WINDOW)
         return chains._replace(plan=plan, restarts=chains.restarts + 1)
+
+    def may_be_frozen(self, chains: Chains) -> np.ndarray:
+        """A variable that never moves is explained if the chains came to its value from others."""
+        return (np.ptp(chains.starts, axis=0) == 0) & (self.density.space.counts != 1)
 
     def problems(self, chains: Chains, slow: bool) -> list[Problem]:
         return [problem for position in chains.undefined_at for problem in verdict.of_undefined(self.density, position)]

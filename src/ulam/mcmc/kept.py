@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -13,9 +14,11 @@ from ulam.core.space import Point, Space
 from ulam.mcmc.sampler import Chunk
 from ulam.stats import circular, weights
 from ulam.stats.diagnostics import Diagnostics, diagnose
+from ulam.stats.discrete import diagnose_by_moments
 from ulam.targets.density import Witness
 
 _CHECKED_ROWS = 4
+_MOST_RANKED = 1 << 22  # numbers of a field; more would take longer to sort than they took to draw
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,8 @@ class Kept:
 
     @staticmethod
     def of(space: Space, chunk: Chunk, blobs: dict[str, np.ndarray]) -> Kept:
+        if space.is_compact:
+            return Kept(space, chunk.positions.transpose(2, 0, 1), chunk.stats, blobs)
         # With each coordinate contiguous, NumPy's inner loops are long.
         point, log_jacobian = space.constrain(np.moveaxis(np.moveaxis(chunk.positions, 2, 0).copy(), 0, 2))
         shape = chunk.positions.shape[:2]
@@ -52,7 +57,7 @@ class Kept:
         """A view `(chain, draw, *shape)` of one parameter."""
         rows = np.moveaxis(self.table[self.space.rows[name]], 0, 2)
         return rows.reshape(*rows.shape[:2], *self.space.domains[name].shape).astype(
-            self.space.domains[name].dtype, copy=False
+            self.space.domains[name].stored, copy=False
         )
 
     def point(self, chain: int, draw: int) -> dict[str, np.ndarray]:
@@ -85,8 +90,14 @@ class Kept:
 
     @property
     def is_angle(self) -> np.ndarray:
-        domains = self.space.domains.values()
-        return np.repeat([d.is_angle for d in domains], [int(np.prod(d.shape)) for d in domains])
+        return self._for_each_row([domain.is_angle for domain in self.space.domains.values()])
+
+    @property
+    def is_whole(self) -> np.ndarray:
+        return self._for_each_row([name in self.space.whole for name in self.space.domains])
+
+    def _for_each_row(self, flags: list[bool]) -> np.ndarray:
+        return np.repeat(flags, [rows.stop - rows.start for rows in self.space.rows.values()])
 
     @cached_property
     def unrolled(self) -> np.ndarray:
@@ -102,9 +113,28 @@ class Kept:
     def diagnostics(self) -> Diagnostics:
         """Weighted draws are independent, so all that counts is the worth of their weights."""
         if self.log_weights is None:
-            return diagnose(self.unrolled)
+            return self.diagnose(slice(None))
         ess = np.full(len(self.table), max(1.0, weights.effective_size(self.log_weights)))
         return Diagnostics(ess, ess, np.ones(len(ess)))
+
+    def diagnose(self, rows: Any) -> Diagnostics:
+        """A whole number may rightly stay at one value. That is for `verdict.of_stillness` to judge."""
+        is_vast = self.space.is_compact and self.table.size > _MOST_RANKED
+        found = (diagnose_by_moments if is_vast else diagnose)(self.unrolled[rows])
+        return self._excused(found, self.is_whole[rows]) if self.space.whole else found
+
+    def _excused(self, found: Diagnostics, may_stay: Any) -> Diagnostics:
+        stays, total = may_stay & np.isnan(found.ess_bulk) & (self.length >= 4), self.table[0].size
+        return Diagnostics(*(np.where(stays, best, each) for best, each in zip((total, total, 1.0), found)))
+
+    @cached_property
+    def watched(self) -> Diagnostics:
+        """The same; and last, if there are only whole numbers, those of the log density, which shows their joint drift."""
+        if len(self.table) == 1 or not self.is_whole.all():
+            return self.diagnostics
+        lp = self.stats["lp"][None]
+        of_lp = self._excused(diagnose(lp if np.ptp(lp) > 1e-12 * abs(lp).max() else 0 * lp), True)
+        return Diagnostics(*map(np.concatenate, zip(self.diagnostics, of_lp)))
 
     @property
     def log_weights(self) -> np.ndarray | None:

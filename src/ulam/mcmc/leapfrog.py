@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from enum import IntEnum
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -64,21 +65,21 @@ Leapfrog = Callable[[Dynamics, Point, Array], Step]
 
 
 def leapfrog(value_and_gradient: Callable[[Any, Array], tuple[Array, Array]]) -> Leapfrog:
-    """One plain step."""
+    return subroutine(partial(plain_step, value_and_gradient))
 
-    @subroutine
-    def advance(dynamics: Dynamics, start: Point, step: Array) -> Step:
-        first_kick = step / 2 * start.force
-        momentum = start.momentum + first_kick
-        position = start.position + step * dynamics.metric.velocity(momentum)
-        lp, gradient = value_and_gradient(dynamics.data, position)
-        force = dynamics.metric.force(gradient)
-        last_kick = step / 2 * force
-        momentum = momentum + last_kick
-        end = Point(position, momentum, force, lp, momentum @ momentum / 2 - lp)
-        return Step(end, (first_kick @ first_kick, last_kick @ last_kick))
 
-    return advance
+def plain_step(
+    value_and_gradient: Callable[[Any, Array], tuple[Array, Array]], dynamics: Dynamics, start: Point, step: Array
+) -> Step:
+    first_kick = step / 2 * start.force
+    momentum = start.momentum + first_kick
+    position = start.position + step * dynamics.metric.velocity(momentum)
+    lp, gradient = value_and_gradient(dynamics.data, position)
+    force = dynamics.metric.force(gradient)
+    last_kick = step / 2 * force
+    momentum = momentum + last_kick
+    end = Point(position, momentum, force, lp, momentum @ momentum / 2 - lp)
+    return Step(end, (first_kick @ first_kick, last_kick @ last_kick))
 
 
 def _is_smooth(start: Point, step: Step, tolerance: Array) -> Array:

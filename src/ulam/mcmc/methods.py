@@ -1,7 +1,7 @@
 """The methods that `sample` takes. They are plain settings, and load without JAX."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -94,4 +94,27 @@ class SMC:
         return "SMC"
 
 
-Method = SMC | NUTS | Ensemble | Metropolis | MetropolisHastings
+@dataclass(frozen=True)
+class Gibbs:
+    """For whole numbers, alone or beside reals. It adds block moves and tempering if the chains need them.
+
+    With `conditionals` it is the textbook sampler, on any space. They are a dict with a function `draw(rng, x)` for
+    each parameter, which draws it given the rest of the point `x`; or a list of functions that each return the point
+    with some of it drawn afresh. A sweep calls them in order.
+    """
+
+    conditionals: Mapping[str, Callable[..., Any]] | Sequence[Callable[..., Any]] | None = None
+
+    def __post_init__(self) -> None:
+        if (given := self.conditionals) is None:
+            return
+        if not isinstance(given, Mapping | Sequence) or not given:
+            raise InputError(f"conditionals must be a dict or a list of functions, but is {given!r:.60}.")
+        for name, function in given.items() if isinstance(given, Mapping) else enumerate(given):
+            check_takes(f"conditionals[{name!r}]", function, ("rng", "x"))
+
+    def __str__(self) -> str:
+        return "Gibbs"
+
+
+Method = Gibbs | SMC | NUTS | Ensemble | Metropolis | MetropolisHastings

@@ -123,6 +123,18 @@ def estimate(positions: np.ndarray, gradients: np.ndarray, old: Metric) -> Metri
     return Metric.of(scale, directions.T[kept], stretches[kept])
 
 
+def from_draws(positions: np.ndarray, old: Metric) -> Metric:
+    """The same without gradients: the covariance, but for directions that chance alone could have stretched so."""
+    x = _deviations(positions / old.scale)
+    sd = np.sqrt(np.einsum("ij,ij->j", x, x) / len(x))
+    scale, chance = old.scale * np.where(sd > 0, sd, 0.01), np.sqrt(3 * len(sd) / len(x))
+    if chance > 0.7 or not sd.all():
+        return Metric.of(scale)
+    _, lengths, directions = np.linalg.svd(x / sd / np.sqrt(len(x)), full_matrices=False)
+    kept = np.flatnonzero(abs(lengths - 1) > chance)[: _largest_rank(len(sd))]
+    return Metric.of(scale, directions[kept], np.maximum(lengths[kept], 1e-7))
+
+
 def _deviations(values: np.ndarray) -> np.ndarray:
     """Rows about their chain's mean. A chain that is far wilder than the others is scaled down to their level."""
     deviations = values - values[:, :1]  # Exactly zero for a constant, which subtracting a rounded mean is not.

@@ -21,6 +21,11 @@ class Chunk(NamedTuple):
     # Each is (chain, draw, ...), under ArviZ's names; `lp` is in free coordinates too. Those that begin with an
     # underscore are for tuning alone.
     stats: dict[str, np.ndarray]
+    spans: int = 0  # If the sampler has left out the transitions that would not be kept: how many it made.
+
+    @property
+    def transitions(self) -> int:
+        return self.spans or self.positions.shape[1]
 
     @staticmethod
     def join(chunks: Sequence[Chunk]) -> Chunk:
@@ -30,7 +35,8 @@ class Chunk(NamedTuple):
         return Chunk(np.concatenate([chunk.positions for chunk in chunks], axis=1), stats)
 
     def take(self, draws: slice) -> Chunk:
-        return Chunk(self.positions[:, draws], {name: values[:, draws] for name, values in self.stats.items()})
+        stats = {name: values[:, draws] for name, values in self.stats.items()}
+        return Chunk(self.positions[:, draws], stats, self.spans)
 
 
 class Plan(NamedTuple):

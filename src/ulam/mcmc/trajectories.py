@@ -13,7 +13,7 @@ from ulam.mcmc.leapfrog import Dynamics, leapfrog
 from ulam.mcmc.metric import Metric
 from ulam.targets.density import Target
 
-_TOLERANCE = 4.0  # A step that changes the energy by more than this would hardly ever be accepted, so it is halved.
+TOLERANCE = 4.0  # A step that changes the energy by more than this would hardly ever be accepted, so it is halved.
 HALVINGS = 10
 
 
@@ -45,7 +45,7 @@ class Trajectories:
 
     def _settings(self, metric: Metric, first: int, count: int, tuning: nuts.Tuning, stint: int) -> nuts.Settings:
         data = self._host.address if self._host else self._target.data
-        limits = (_TOLERANCE, HALVINGS) if tuning.windfall == np.inf else (np.inf, 0)
+        limits = (TOLERANCE, HALVINGS) if tuning.windfall == np.inf else (np.inf, 0)
         dynamics = Dynamics(data, metric, np.float64(limits[0]), np.int64(limits[1]))
         counts = map(np.int64, (first, count, tuning.max_depth, stint))
         rates = map(np.float64, (tuning.target_accept, tuning.learning_rate, tuning.windfall))

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import NoReturn
 
 import numpy as np
 
 from ulam.core.errors import InputError, Problem, undefined_problem
+from ulam.core.space import Space
 from ulam.mcmc.kept import Kept
 from ulam.stats.diagnostics import chance_r_hat
 from ulam.targets.density import Density, Witness
@@ -21,18 +23,13 @@ def of_fixed_run(kept: Kept) -> list[Problem]:
     """A run of a given length has no goal, so only a clear failure is a problem."""
     numbers, chains, _ = kept.table.shape
     # R-hat also compares the chains' spreads, which mix about half as fast as their tails.
-    ess = max(_ENOUGH_ESS, np.fmin.reduce(np.fmin(*kept.diagnostics[:2]), initial=kept.table[0].size) / 2)
+    ess = max(_ENOUGH_ESS, np.fmin.reduce(np.fmin(*kept.watched[:2]), initial=kept.table[0].size) / 2)
     return of_mixing(kept, _ENOUGH_ESS, chance_r_hat(numbers, chains, ess, _FALSE_ALARMS))
 
 
 def of_mixing(kept: Kept, ess: float, limit: float) -> list[Problem]:
-    bulk, tail, r_hat = kept.diagnostics
-    labels, problems = kept.space.labels, []
-
-    def names(bad: np.ndarray, badness: np.ndarray) -> str:
-        worst = sorted(np.flatnonzero(bad), key=lambda k: -badness[k])
-        return ", ".join(labels[k] for k in worst[:3]) + f" and {len(worst) - 3} more" * (len(worst) > 3)
-
+    bulk, tail, r_hat = kept.watched
+    names, problems = partial(_names, kept.space), []
     if kept.length < 4:
         return [Problem("low_ess", "With fewer than 4 draws a chain nothing can be checked. Draw at least 100.")]
     if (still := np.isnan(bulk)).any():
@@ -44,7 +41,8 @@ def of_mixing(kept: Kept, ess: float, limit: float) -> list[Problem]:
     if (apart := r_hat >= limit).any():
         advice = "Run longer"
         if np.nanmax(r_hat) > 1.2 and kept.length >= 200:
-            advice = "The density may have separate modes: plot each chain, and try method=ulam.SMC()"
+            cure = "leave warmup and method out" if kept.space.whole else "try method=ulam.SMC()"
+            advice = f"The density may have separate modes: plot each chain, and {cure}"
         message = (
             f"The chains have not mixed in {names(apart, r_hat)}: R-hat is {np.nanmax(r_hat):.3f}, "
             f"not under {limit:.3g}. {advice}."
@@ -62,8 +60,30 @@ def of_mixing(kept: Kept, ess: float, limit: float) -> list[Problem]:
     return problems
 
 
+def _names(space: Space, bad: np.ndarray, badness: np.ndarray) -> str:
+    """The worst few. One beyond the last label is the log density."""
+    labels, found = space.labels, np.flatnonzero(bad)
+    worst = found[np.argsort(-badness[found], kind="stable")[:3]]
+    names = (labels[k] if k < len(labels) else "the log density" for k in worst)
+    return ", ".join(names) + f" and {len(found) - 3:,} more" * (len(found) > 3)
+
+
+def of_stillness(kept: Kept, is_suspect: np.ndarray) -> list[Problem]:
+    """For whole numbers that never move, and whose chains have not shown that they could not."""
+    if not (is_suspect := is_suspect & kept.is_whole).any() or kept.length < 4:
+        return []
+    still = is_suspect & (kept.table.min(axis=(1, 2)) == kept.table.max(axis=(1, 2)))
+    message = (
+        f"{_names(kept.space, still, still * 1.0)} never moved, and all chains started alike there, so they may be "
+        "frozen and not certain. Start several chains apart, or leave init, warmup and method out."
+    )
+    return [Problem("never_moved", message)] * bool(still.any())
+
+
 def of_density(density: Density, kept: Kept) -> list[Problem]:
     """Check kept draws against the user's own function, and against the limits of floats."""
+    if kept.space.is_compact:  # A field is no function.
+        return []
     witnesses = kept.telling() + density.beyond(kept.some(_PROBED_DRAWS), kept.stats["lp"].max())
     problems = [problem] if (problem := density.disagreement(witnesses)) else []
     for name, domain in kept.space.domains.items():

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from ulam.core.errors import Problem
 from ulam.engine.batch import why_slower
+from ulam.gibbs.sampler import Sweeps
 from ulam.independent.sampler import Independently
+from ulam.mcmc import verdict
 from ulam.mcmc.driver import Driver
+from ulam.mcmc.hastings import Hastings
 from ulam.runs.choice import Route
 from ulam.smc.sampler import Sequential
 
@@ -28,6 +31,18 @@ def account(
     if isinstance(sampler, Sequential):
         findings = sampler.findings(state)
         lines += [f"It moved on to SMC because {route.why_smc}."] * was_chosen + sampler.modes(state)
+    if isinstance(sampler, Sweeps | Hastings) and kept.space.whole:
+        problems = *problems, *verdict.of_stillness(kept, sampler.may_be_frozen(state))
+    if (
+        isinstance(sampler, Hastings)
+        and sampler.is_sure
+        and (refused := 1 - kept.stats["acceptance_rate"].mean()) > 1e-3
+    ):
+        message = (
+            f"In {refused:.1%} of the sweeps the conditionals drew a point of zero density, and were refused. They must "
+            "belong to log_density and its space: check their formulas."
+        )
+        problems = *problems, Problem("conditionals", message)
     if route.other_modes:
         problems = *problems, Problem("missed_mode", route.other_modes)
     lines += why_slower(sampler.engine, sampler.density.reason or sampler.engine_reason)

@@ -14,12 +14,17 @@ from typing import Any
 import numpy as np
 
 from ulam.core.errors import InputError, Problem
+from ulam.core.estimate import Estimate
+from ulam.gibbs import estimates
+from ulam.gibbs.field import FieldDensity
+from ulam.gibbs.sampler import Sweeps
 from ulam.independent.methods import Independent, Rejection
+from ulam.integration.goal import Goal as Precision
 from ulam.mcmc.driver import Driver, Goal, Report, Run
 from ulam.mcmc.ensemble.sampler import LARGEST, Guided
 from ulam.mcmc.hamiltonian import Hamiltonian
 from ulam.mcmc.hastings import Hastings
-from ulam.mcmc.methods import NUTS, SMC, Ensemble
+from ulam.mcmc.methods import NUTS, SMC, Ensemble, Gibbs
 from ulam.mcmc.sampler import Chunk, Sampler, Unsuitable
 from ulam.runs import snapshots
 from ulam.runs.account import account
@@ -52,7 +57,7 @@ class Call:
     def __enter__(self) -> Call:
         """Within the block, all runs share one reading of the density's data, and one set of workers."""
         self._evaluations = 0  # on routes that were given up
-        self._choice = Choice(self.job.caller, self.job.method, self.job.init, self.job.keys[0])
+        self._choice = Choice(self.job.caller, self.job.method, self.job.init, self.job.keys[0], self.job.factors)
         self._exits, self._pools = ExitStack(), dict[bool, Any]()
         return self
 
@@ -76,6 +81,25 @@ class Call:
         self.job = replace(self.job, method=SMC(), warmup=None, thin=1)
         self._choice.asked, self._evaluations = self.job.method, 0
         return self._run(Detour(self._route_of(earlier)._replace(why_smc=ASKED), modes), None)
+
+    def constant_by_sweeps(self, goal: Precision) -> Estimate:
+        """On a space with whole numbers, by tempering from fresh starts."""
+        self._choice.for_the_space(is_in_python=False)
+        self.job = replace(self.job, warmup=None, thin=0)
+        self._choice.asked, self._route = Gibbs(), self._route_of(None)
+        while True:
+            density, method = self._choice.density(self._route)
+            try:
+                with self._on_workers(density):
+                    sampler, run = self._begin(density, method, Detour(self._route))
+                    assert isinstance(sampler, Sweeps)
+                    estimate, chains = estimates.constant(sampler, run.state, goal)
+                    if isinstance(density, Compiled):
+                        for state in chains.ladder.states[:8, 0, None]:
+                            _check(density, state[:, :-1], state[:, -1], self._route)
+                    return estimate
+            except Detour as detour:
+                self._route = detour.route
 
     @contextmanager
     def reopened(self, earlier: Result) -> Iterator[Density]:
@@ -142,6 +166,8 @@ class Call:
                 driver = Driver(sampler, run, self.job.thin, self.report, self.deadline)
                 if isinstance(sampler, Hamiltonian | Guided) and not (route.has_one_mode or density.is_noisy):
                     driver.after_window = partial(self._review, density, isinstance(method, NUTS))
+                if isinstance(sampler, Sweeps):
+                    driver.affordable = sampler.affordable
                 return self._drive(driver, SMC() if route.why_smc else method)
             except Mismatch as cause:
                 if earlier:
@@ -165,21 +191,25 @@ class Call:
             return Sequential(
                 density, isinstance(method, NUTS), list(modes), self.job.method is None, self._route.why_smc == APART
             )
-        return self._choice.sampler(density, method, self.goal.ess, self.job.keys, position)
+        return self._choice.sampler(density, method, self.goal.ess, self.job.keys, position, self.job.thin)
 
     def _begin(self, density: Density, method: AnyMethod, way: Detour) -> tuple[Sampler, Run]:
         job, route, given = self.job, way.route, density.space.given_starts(self.job.init)
         if way.modes or way.starts is not None:
             given = way.modes[0].summit[None] if way.starts is None else way.starts
         rng = np.random.default_rng(job.keys[0])
-        starts = find_starts(density, given, len(job.keys), rng, with_gradient=isinstance(method, NUTS))
+        if isinstance(density, FieldDensity):
+            starts = density.starts(given, len(job.keys), rng)
+        else:
+            starts = find_starts(density, given, len(job.keys), rng, with_gradient=isinstance(method, NUTS))
         # Independent methods make a search of their own, which may well succeed where this one fails.
         is_independent = isinstance(method, Independent)
         if starts.usable.any() or not is_independent:
             self._vet(density, starts, route, searched=bool(np.isnan(given).any()))
         sampler = self._sampler(density, method, starts.position, way.modes)
         state = sampler.start(sampler.blank(starts, job.keys, job.warmup))
-        reach = math.inf if is_independent else 0.0 if density.is_compiled else float(abs(starts.position).max())
+        is_confined = is_independent or len(density.space.whole) == len(density.space.domains)
+        reach = math.inf if is_confined else 0.0 if density.is_compiled else float(abs(starts.position).max())
         return sampler, Run(state, reach=reach)
 
     def _vet(self, density: Density, starts: Starts, route: Route, searched: bool) -> None:

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ulam.core.domains import Integers, Simplex
 from ulam.core.errors import InputError
+from ulam.fields.factors import Factors
+from ulam.gibbs.field import Field, FieldDensity
+from ulam.gibbs.formula import Formula
+from ulam.gibbs.sampler import Sweeps
 from ulam.independent.methods import Independent, Inversion
 from ulam.independent.sampler import Independently, is_plain
 from ulam.mcmc.ensemble.sampler import LARGEST, Guided
 from ulam.mcmc.hamiltonian import Hamiltonian
 from ulam.mcmc.hastings import Hastings
-from ulam.mcmc.methods import NUTS, SMC, Ensemble, Method, Metropolis, MetropolisHastings
+from ulam.mcmc.methods import NUTS, SMC, Ensemble, Gibbs, Method, Metropolis, MetropolisHastings
+from ulam.mcmc.proposers import in_turn, random_walk
 from ulam.mcmc.sampler import Sampler
 from ulam.smc.search import Mode
 from ulam.targets.black_box import BlackBox
@@ -55,6 +59,7 @@ class Choice:
     asked: AnyMethod | None
     init: Any
     key: np.ndarray
+    factors: Factors | None = None
 
     @cached_property
     def _trace(self) -> Trace:
@@ -62,22 +67,29 @@ class Choice:
 
     @property
     def is_traced(self) -> bool:
-        return not self.caller.noisy and self._trace.closure is not None
+        return self.caller.user.space.is_compact or (not self.caller.noisy and self._trace.closure is not None)
 
     def density(self, route: Route) -> tuple[Density, AnyMethod]:
         """SMC begins as the default chains do, and moves its particles as they would."""
+        if self.factors and self.caller.user.space.is_compact:
+            return FieldDensity(self.factors), Gibbs()
         user, is_in_python = (
             self.caller.user,
             bool(route.why_python) or not self.is_traced,
         )
-        asked = self._for_one_number(is_in_python) or self.asked
-        if self.caller.noisy and not isinstance(asked, Ensemble | Metropolis | MetropolisHastings | None):
-            advice = "Its space must be continuous" if not self.asked else "Use Ensemble or Metropolis"
+        asked = self.for_the_space(is_in_python)
+        in_own_terms = _has_own_proposal(asked)
+        if self.caller.noisy and (
+            not isinstance(asked, Ensemble | Metropolis | MetropolisHastings | None)
+            or (user.space.whole and not in_own_terms)
+        ):
+            advice = (
+                "Its space must be continuous, or the proposal your own"
+                if user.space.whole
+                else "Use Ensemble or Metropolis"
+            )
             raise InputError(f"{asked} needs exact values, but {user.name} is noisy. {advice}.")
         asked = None if isinstance(asked, SMC) else asked
-        in_own_terms = isinstance(asked, MetropolisHastings) or (
-            isinstance(asked, Metropolis) and asked.scale is not None
-        )
         in_own_terms |= isinstance(asked, Independent) and is_plain(asked, len(user.space.labels))
         space = user.space.plain() if in_own_terms else user.space
         density: Density
@@ -104,23 +116,29 @@ class Choice:
             )
         return density, method
 
-    def _for_one_number(self, is_in_python: bool) -> Inversion | None:
-        """Inversion if it is the default. It is the only method for a whole number, and serves only for one number."""
+    def for_the_space(self, is_in_python: bool) -> AnyMethod | None:
+        """The method that was asked for, if it suits the space; or the default, unless that depends on a gradient."""
         space, asked = self.caller.user.space, self.asked
-        whole = [name for name, domain in space.domains.items() if isinstance(domain, Integers)]
-        if whole and (len(space.labels) > 1 or not isinstance(asked, Inversion | None)):
+        if space.whole and not isinstance(asked, Gibbs | Metropolis | MetropolisHastings | Inversion | None):
             raise InputError(
-                f"{whole[0]} is a whole number, which can be sampled only by itself and by Inversion. Sum it out "
-                "of the density."
+                f"{asked} needs a continuous space, but {space.whole[0]} is a whole number. Leave method out, or sum "
+                "it out of the density."
+            )
+        if asked == Gibbs() and not space.whole:
+            raise InputError(
+                "Gibbs() needs whole numbers in the space, but this has none. Leave method out, or give your own "
+                "conditional draws, as in ulam.Gibbs({'mu': draw_mu, 'tau': draw_tau})."
             )
         if isinstance(asked, Inversion) and len(space.labels) > 1:
             raise InputError(
                 f"Inversion needs a space of one number, but this has {len(space.labels)}. Leave method out."
             )
-        return Inversion() if not asked and len(space.labels) == 1 and (whole or not is_in_python) else None
+        if not asked and len(space.labels) == 1 and (space.whole or not is_in_python):
+            return Inversion()
+        return asked or (Gibbs() if space.whole else None)
 
     def sampler(
-        self, density: Density, method: AnyMethod, ess: float, keys: np.ndarray, position: np.ndarray
+        self, density: Density, method: AnyMethod, ess: float, keys: np.ndarray, position: np.ndarray, thin: int
     ) -> Sampler:
         if isinstance(method, Independent):
             return Independently(density, method, self.caller.user.space.plain().given_starts(self.init))
@@ -128,31 +146,26 @@ class Choice:
             return Hamiltonian(
                 density, method, may_give_up=not isinstance(self.asked, NUTS) and density.space.size <= LARGEST
             )
+        if density.space.whole and not _has_own_proposal(method):
+            model = (
+                Field(density)
+                if isinstance(density, FieldDensity)
+                else Formula(density, position, isinstance(method, Metropolis))
+            )
+            return Sweeps(model, ess, thin, str(method))
         if isinstance(method, MetropolisHastings):
             proposal = Proposal(method.propose, method.log_q, density.space)
         elif isinstance(method, Metropolis) and method.scale is not None:
-            proposal = Proposal(_random_walk(method.scale, density), None, density.space)
+            proposal = Proposal(random_walk(method.scale, density.space, density.user.space), None, density.space)
+        elif isinstance(method, Gibbs):
+            proposal = Proposal(in_turn(method.conditionals, density.space), None, density.space, "conditionals")
         else:
             return Guided(density, ess, walks_only=isinstance(method, Metropolis))
         proposal.compile(keys, position)
-        return Hastings(density, proposal, "Metropolis" if isinstance(method, Metropolis) else "Metropolis–Hastings")
+        name = "Metropolis–Hastings" if isinstance(method, MetropolisHastings) else str(method)
+        return Hastings(density, proposal, name, is_sure=isinstance(method, Gibbs))
 
 
-def _random_walk(scale: Any, density: Density) -> Any:
-    space = density.space
-    if any(isinstance(domain, Simplex) for domain in density.user.space.domains.values()):
-        raise InputError("Steps of a fixed scale would always leave a simplex. Leave scale out, to have it tuned.")
-    try:
-        scales = {
-            name: np.broadcast_to(np.asarray(scale[name] if isinstance(scale, Mapping) else scale, float), domain.shape)
-            for name, domain in space.domains.items()
-        }
-    except (KeyError, ValueError):
-        shapes = {name: domain.shape for name, domain in space.domains.items()}
-        raise InputError(f"scale must be one number or fit the shapes {shapes}, but is {scale!r}.") from None
-
-    def propose(rng: Any, x: Any) -> Any:
-        point = x if space.by_keyword else {"x": x}
-        return {name: point[name] + each * rng.standard_normal(each.shape) for name, each in scales.items()}
-
-    return propose
+def _has_own_proposal(method: AnyMethod | None) -> bool:
+    settings = getattr(method, "scale", None), getattr(method, "conditionals", None), getattr(method, "propose", None)
+    return any(setting is not None for setting in settings)

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ulam.core import interrupts
-from ulam.core.errors import Problem
+from ulam.core.errors import InputError, Problem
 from ulam.core.estimate import Estimate, History
+from ulam.fields.exact import Elimination
 from ulam.integration.goal import Goal
 from ulam.mcmc import driver
 from ulam.mcmc.methods import NUTS
@@ -19,6 +20,7 @@ from ulam.smc.bridge import Bridge, Reading
 from ulam.smc.search import Mode
 
 _BUDGETS = 1e9, 4e6  # evaluations of a density that is compiled, and of one in Python
+_MOST_VARIABLES = 1 << 16
 _MOST_POINTS = 1 << 25
 _LEAST_OVERLAP = 40
 _PATIENCE = 2000  # effective draws, by which a cover has become as good as it will
@@ -30,6 +32,19 @@ def first_goal(call: Call) -> driver.Goal:
     """Draws enough to trust their diagnostics and to fit a law to. Where they are cheap, some more."""
     ess, r_hat = (256, 1.05) if call.is_in_python else (400, 1.03)
     return driver.Goal(max(ess, 3 * min(call.job.caller.user.space.size, 1000)), r_hat=r_hat)
+
+
+def discrete_constant(call: Call, goal: Goal, may_be_exact: bool) -> Estimate:
+    """On a space with whole numbers."""
+    factors = call.job.factors
+    if factors and may_be_exact and (elimination := Elimination.of(factors)):
+        return elimination.log_z()
+    if (size := call.job.caller.user.space.size) > _MOST_VARIABLES:
+        raise InputError(
+            f"Tempering finds log Z for at most {_MOST_VARIABLES:,} variables, as its work grows with their square, but "
+            f"this has {size:,}. Use a smaller piece."
+        )
+    return call.constant_by_sweeps(goal)
 
 
 @dataclass
@@ -95,8 +110,8 @@ class Constant:
             growth, modes = self._bridged(rng)
         if growth <= 1 or (growth := min(8, 1.15 * growth, 1 + self._room / result.evaluations)) < 1.1:
             return False
-        numbers, chains, length = result.kept.table.shape
-        length = min(math.ceil(length * growth), driver.longest_run(numbers, chains))
+        _, chains, length = result.kept.table.shape
+        length = min(math.ceil(length * growth), driver.longest_run(result.kept.space, chains))
         if not modes and length <= result.kept.length:
             return False
         self._benign = _BENIGN | {"low_ess"}  # Chains that were sound at first have only shown that they are slow.

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ulam.core.space import Space
+from ulam.fields.factors import Factors
 from ulam.runs.checkpoint import Checkpoint, check_setup
 from ulam.runs.choice import AnyMethod
 from ulam.runs.result import Result, describe_method
@@ -30,6 +31,7 @@ class Job:
     thin: int = 1
     checkpoint: Checkpoint | None = None
     is_thorough: bool = False  # in the search for modes
+    factors: Factors | None = None  # if the density is a field
 
     def setup(self) -> dict[str, Any]:
         method = self.method and describe_method(self.method)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ulam.core.domains import Domain, circle, integers, real
+from ulam.core.domains import Domain, Integers, circle, real
 from ulam.core.errors import InputError, Problem
 from ulam.core.estimate import Estimate
 from ulam.core.space import Space
@@ -19,7 +19,7 @@ from ulam.independent.given import signature
 from ulam.independent.methods import Importance, Inversion, Rejection
 from ulam.io import containers, netcdf
 from ulam.mcmc.kept import Kept
-from ulam.mcmc.methods import NUTS, SMC, Ensemble, Metropolis
+from ulam.mcmc.methods import NUTS, SMC, Ensemble, Gibbs, Metropolis
 from ulam.runs.choice import AnyMethod
 from ulam.stats.averages import average
 from ulam.targets.pointwise import at_each
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 FORMAT = 1
-_METHODS: dict[str, Any] = {each.__name__: each for each in (NUTS, SMC, Ensemble, Metropolis, Inversion)}
+_METHODS: dict[str, Any] = {each.__name__: each for each in (NUTS, SMC, Ensemble, Gibbs, Metropolis, Inversion)}
 
 
 @dataclass(frozen=True)
@@ -118,6 +118,8 @@ def describe_method(method: AnyMethod | str) -> dict[str, Any]:
             "proposal": signature(method.proposal),
             "log_bound": getattr(method, "log_bound", None),
         }
+    if isinstance(method, Gibbs) and method.conditionals:
+        return {"name": "Gibbs with conditionals"}
     if isinstance(method, str) or str(method) not in _METHODS:
         return {"name": str(method)}
     settings = json.dumps(dataclasses.asdict(method), default=lambda value: np.asarray(value).tolist())
@@ -137,7 +139,7 @@ def _from_tree(tree: xr.DataTree) -> Result:
     name = description["method"].pop("name")
     arrays = containers.unpacked(tree["ulam"], list(description["arrays"].values()))
     return Result(
-        Kept(space, np.ascontiguousarray(table, float), stats, blobs),
+        Kept(space, table if space.is_compact else np.ascontiguousarray(table, float), stats, blobs),
         _METHODS[name](**description["method"]) if name in _METHODS else name,
         description["engine"],
         description["heading"],
@@ -151,5 +153,5 @@ def _from_tree(tree: xr.DataTree) -> Result:
 
 def _domain(values: np.ndarray, is_angle: bool) -> Domain:
     if values.dtype.kind == "i":
-        return integers(values.max() + 1, *values.shape[2:])
+        return Integers(int(values.max()) + 1, values.shape[2:], "integers", values.dtype)
     return (circle if is_angle else real)(*values.shape[2:])

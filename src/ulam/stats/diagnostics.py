@@ -58,7 +58,10 @@ def _by_block(compute: Callable[[np.ndarray], list[np.ndarray]], draws: np.ndarr
 
     def work(share: range) -> list[np.ndarray]:
         with np.errstate(divide="ignore", invalid="ignore"):
-            return [np.array(compute(draws[k : min(k + step, share.stop)])) for k in share[::step]]
+            return [
+                np.array(compute(np.ascontiguousarray(draws[k : min(k + step, share.stop)], float)))
+                for k in share[::step]
+            ]
 
     parts = shares(len(draws)) if draws.size > _BLOCK // 2 else [range(len(draws))]
     return np.hstack([block for part in in_parallel(work, parts) for block in part])

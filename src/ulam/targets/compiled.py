@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Hashable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, reduce
 from numbers import Number
 from typing import Any, TypeVar
 
@@ -55,24 +56,29 @@ class Model:
         function = closure.function
         cuts = [part.stop for part in space.slices.values()][:-1]
 
-        def results(parts: list[jax.Array], data: Any) -> tuple[jax.Array, tuple[jax.Array, list[jax.Array]]]:
+        def results(parts: list[jax.Array], data: Any) -> tuple[jax.Array, tuple[Point, list[jax.Array]]]:
             values, log_jacobians = zip(
                 *(domain.constrain(part) for domain, part in zip(space.domains.values(), parts))
             )
             value, *blobs = function(data, *values)
-            return jnp.asarray(value, float) + sum(log_jacobians), (
-                space.holds(dict(zip(space.domains, values))),
-                blobs,
-            )
+            return jnp.asarray(value, float) + sum(log_jacobians), (dict(zip(space.domains, values)), blobs)
 
         def log_density(data: Any, free: jax.Array) -> jax.Array:
-            value, (inside, _) = results(jnp.split(free, cuts), data)
-            return jnp.where(inside, value, -jnp.inf)
+            value, (point, _) = results(jnp.split(free, cuts), data)
+            return jnp.where(space.holds(point), value, -jnp.inf)
 
         def value_and_gradient(data: Any, free: jax.Array) -> tuple[jax.Array, jax.Array]:
-            (value, (inside, _)), gradients = jax.value_and_grad(results, has_aux=True)(jnp.split(free, cuts), data)
-            return jnp.where(inside, value, -jnp.inf), jnp.concatenate(gradients)
+            (value, (point, _)), gradients = jax.value_and_grad(results, has_aux=True)(jnp.split(free, cuts), data)
+            return jnp.where(space.holds(point), value, -jnp.inf), jnp.concatenate(gradients)
 
+        def split_density(data: Any, whole: jax.Array, free: jax.Array) -> jax.Array:
+            """Of the whole numbers, as integers within their range, and of the other coordinates."""
+            value, (point, _) = results(space.interleaved(whole, free), data)
+            inside = [d.holds(point[name]) for name, d in space.domains.items() if name not in space.whole]
+            return jnp.where(reduce(operator.and_, inside, True), value, -jnp.inf)
+
+        self.split_density = subroutine(split_density)
+        self.split_gradient = subroutine(jax.value_and_grad(split_density, 2))
         self.log_density, self.value_and_gradient = subroutine(log_density), subroutine(value_and_gradient)
         self.blobs = lambda data, free: results(jnp.split(free, cuts), data)[1][1]
         self.on_xla = jax.jit(function)
@@ -93,6 +99,7 @@ class Compiled(Density):
         assert trace.closure
         self._trace, self._closure, self._for_gradients = trace, trace.closure, for_gradients
         self.data, self.may_jump = self._closure.data, self._closure.may_jump
+        self.work = self._closure.work
         self.model = _models.get(
             (self._closure.key, space.key, requested_engine()), lambda: Model(self._closure, space)
         )
@@ -110,7 +117,7 @@ class Compiled(Density):
 
     def batched(self, name: str) -> Batched:
         """One of the model's functions, over rows of free coordinates."""
-        alone, size = (1 << 19) // (self._closure.work + 100), self.space.size
+        alone, size = (1 << 19) // (self.work + 100), self.space.size
         return self.kernel(
             name, lambda: Batched(getattr(self.model, name), self.data, np.zeros((1, size)), alone=alone)
         )
@@ -122,6 +129,18 @@ class Compiled(Density):
         except (ValueError, TypeError, NotImplementedError):
             return False
         return True
+
+    def has_gradient_in_reals(self, free: np.ndarray) -> bool:
+        """Whether it is finite at these points, with the whole numbers held."""
+        is_whole = self.space.counts > 0
+        own = free[:, is_whole].astype(np.int64), free[:, ~is_whole]
+        try:
+            batched = self.kernel(
+                "split", lambda: Batched(lambda data, x: self.model.split_gradient(data, *x), self.data, own)
+            )
+        except (ValueError, TypeError, NotImplementedError):
+            return False
+        return bool(np.isfinite(batched(self.data, own)[1]).all())
 
     def values(self, free: np.ndarray) -> np.ndarray:
         if self._for_gradients:  # Compiling once more would cost more than a few gradients do.

@@ -25,6 +25,7 @@ from ulam.targets.tracing import trace_at_point
 Result = TypeVar("Result")
 
 _CHECKS = 32
+_SLAB = 1 << 20
 _compiled: Recent[Batched] = Recent(64)
 
 
@@ -118,6 +119,8 @@ class Pointwise:
 
     def own(self, point: Point) -> np.ndarray:
         """What the user's function itself gives at one point. Any exception is passed on."""
+        if self.user.space.is_compact:
+            point = {name: x.astype(np.int64) for name, x in point.items()}
         result = self.user.call_as_written(point, self.closure is not None and self._in_jax, self._caller.vectorized)
         if self._is_density:
             return np.ravel(split_blobs(result)[0] if isinstance(result, tuple) else result)[:1].astype(float)
@@ -170,6 +173,16 @@ def _telling(values: np.ndarray, count: int) -> list[int]:
     return sorted({*order[:ends].tolist(), *order[-ends:].tolist(), *range(0, len(sums), 2 * len(sums) // count + 1)})
 
 
+def _slabs(points: Point, space: Space) -> Iterator[Point]:
+    """A field's small integers are widened a few at a time, so that they cannot overflow in the function."""
+    count = len(next(iter(points.values())))
+    step = max(16, _SLAB // space.size) if space.is_compact else count
+    for start in range(0, count, step):
+        yield {
+            name: x[start : start + step].astype(space.domains[name].dtype, copy=False) for name, x in points.items()
+        }
+
+
 def at_each(name: str, g: Any, space: Space, points: Point) -> np.ndarray:
     """The finite values `(count, *shape)` of a function of some of the names, at points with a leading axis."""
     function = Pointwise.of(name, g, space, is_density=False, may_take_some=True)
@@ -180,7 +193,7 @@ def at_each(name: str, g: Any, space: Space, points: Point) -> np.ndarray:
     points = {name: points[name] for name in function.user.space.domains}
 
     def work() -> np.ndarray:
-        values = function(points)
+        values = np.concatenate([function(slab) for slab in _slabs(points, space)])
         function.check(points, values, _telling(values, _CHECKS))
         return values
 

@@ -26,8 +26,10 @@ _checks: Recent[Batched] = Recent(32)
 class Proposal:
     """`compiled(data, key, number, position)` gives a proposal and its log Hastings ratio, or `reason` says why not."""
 
-    def __init__(self, propose: Callable[..., Any], log_q: Callable[..., Any] | None, space: Space) -> None:
-        self._propose, self._log_q, self._space = propose, log_q, space
+    def __init__(
+        self, propose: Callable[..., Any], log_q: Callable[..., Any] | None, space: Space, name: str = "propose"
+    ) -> None:
+        self._propose, self._log_q, self._space, self.name = propose, log_q, space, name
         self.data: Any = ()
         self.key: Any = None
         self.compiled: Callable[..., Any] | None = None
@@ -36,7 +38,7 @@ class Proposal:
     def compile(self, keys: np.ndarray, positions: np.ndarray) -> None:
         """Trace the functions, and check the result against them at these positions."""
         self.in_python(keys[:1], 0, positions[:1])  # A fault of their own comes first.
-        traces = {"propose": self._trace_propose()} | ({"log_q": self._trace_log_q()} if self._log_q else {})
+        traces = {self.name: self._trace_propose()} | ({"log_q": self._trace_log_q()} if self._log_q else {})
         for name, each in traces.items():
             if each.closure is None:
                 self.reason = f"{name} {each.obstacle}"
@@ -49,7 +51,7 @@ class Proposal:
             (self.key, self._space.key, requested_engine()),
             lambda: Batched(lambda data, own: with_tape(data, own[0], jnp.int64(0), own[1]), self.data, own),
         )
-        labels = traces["propose"].names[len(self._space.domains) :]
+        labels = traces[self.name].names[len(self._space.domains) :]
         proposals, log_ratios, tapes = check(self.data, own)
         for k, position in enumerate(positions[:16]):
             try:
@@ -58,7 +60,7 @@ class Proposal:
                 real, ratio = position * np.nan, 0.0
             same_ratio = ratio == -np.inf or np.isclose(ratio, log_ratios[k], rtol=1e-7, atol=1e-7)
             if not (same_ratio and (abs(real - proposals[k]) <= 1e-9 * (abs(real) + abs(position))).all()):
-                self.reason, self.data, self.key = "propose does not do the same when compiled", (), None
+                self.reason, self.data, self.key = f"{self.name} does not do the same when compiled", (), None
                 return
         self.compiled = lambda *arguments: with_tape(*arguments)[:2]
 
@@ -75,11 +77,11 @@ class Proposal:
         if came != shapes:
             needed = f"a dict with the shapes {shapes}" if space.by_keyword else f"shape {shapes['x']}"
             got = came if isinstance(result, Mapping) else f"{result!r:.60}"
-            raise InputError(f"propose must return a point, which has {needed}, but returned {got}.")
+            raise InputError(f"{self.name} must return a point, which has {needed}, but returned {got}.")
         return {name: point[name] for name in shapes}
 
     def _inputs(self) -> list[Any]:
-        return [jax.ShapeDtypeStruct(domain.shape, np.float64) for domain in self._space.domains.values()]
+        return [jax.ShapeDtypeStruct(domain.shape, domain.dtype) for domain in self._space.domains.values()]
 
     def _trace_propose(self) -> Trace:
         def call(stand_in: Any, function: Callable[..., Any], values: list[Any]) -> dict[str, Any]:
@@ -107,7 +109,7 @@ class Proposal:
         origin = self._space.constrain(position)[0]
 
         def fresh(point: Point) -> Any:
-            return self._given(np.array(value, float)[()] for value in point.values())
+            return self._given(np.array(point[name], d.dtype)[()] for name, d in self._space.domains.items())
 
         try:
             with in_double_precision():
@@ -120,7 +122,7 @@ class Proposal:
                 back, forth = (self._log_q(fresh(a), fresh(b)) for a, b in ((origin, to), (to, origin)))
                 return proposal, float(one_number("log_q", back)) - float(one_number("log_q", forth))
         except Exception as error:
-            error.add_note(f"ulam called propose{' and log_q' * bool(self._log_q)} from {describe(origin)}")
+            error.add_note(f"ulam called {self.name}{' and log_q' * bool(self._log_q)} from {describe(origin)}")
             raise
 
 
@@ -133,7 +135,8 @@ def _combined(closures: list[Closure], space: Space) -> Callable[..., Any]:
         results = propose(data[0], key, number, *origin)
         to, log_ratio = [jnp.asarray(value, float) for value in results[:count]], jnp.float64(0)
         for function in log_q:
-            log_ratio += function(data[1], *origin, *to)[0] - function(data[1], *to, *origin)[0]
+            typed = [value.astype(old.dtype) for value, old in zip(to, origin)]
+            log_ratio += function(data[1], *origin, *typed)[0] - function(data[1], *typed, *origin)[0]
         return jnp.concatenate([value.ravel() for value in to]), log_ratio, results[count:]
 
     return with_tape

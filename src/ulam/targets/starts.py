@@ -43,10 +43,26 @@ def find_starts(
         found = attempt(rows, radius)
         for old, new in zip(starts, found):
             old[rows[found.usable]] = new[found.usable]
+    if chains > 1 and density.space.counts.all() and density.space.size > 1 and np.isnan(given).any():
+        _level_every_other(density, starts, given)
     if not starts.usable.any():
         return starts
     sources = np.where(starts.usable, np.arange(chains), np.resize(np.flatnonzero(starts.usable), chains))
     return Starts(*(array[sources] for array in starts))
+
+
+def level_starts(count: int, values: np.ndarray) -> np.ndarray:
+    """Starts with all whole numbers alike, from the lowest to the highest. Random ones could all miss an ordered phase."""
+    return np.floor(np.outer(np.linspace(0, 1, count), values - 1) + 0.5)
+
+
+def _level_every_other(density: Density, starts: Starts, given: np.ndarray) -> None:
+    rows = np.arange(1, len(starts.lp), 2)
+    own = given[rows % len(given)]
+    points = np.where(np.isnan(own), level_starts(len(rows), density.space.counts), own)
+    lp = density.values(points)
+    good = np.isfinite(lp) & (lp > -1e20)
+    starts.position[rows[good]], starts.lp[rows[good]], starts.usable[rows[good]] = points[good], lp[good], True
 
 
 def _is_stand_in(density: Density, points: np.ndarray, lp: np.ndarray) -> np.ndarray:

@@ -130,7 +130,9 @@ class Builder:
 
     def clamp(self, index: View, highest: int) -> View:
         """An index as int64 in [0, highest]. Every computed index passes here, so none can leave its array."""
-        return self.map("min", self.map("max", self.map("convert", index, dtype=np.int64), 0), highest)
+        wide = self.map("convert", index, dtype=np.int64)
+        is_unsigned = index.dtype.kind == "u" and index.dtype.itemsize < 8
+        return self.map("min", wide if is_unsigned else self.map("max", wide, 0), highest)
 
 
 def _narrow(view: View, shape: Shape) -> View:

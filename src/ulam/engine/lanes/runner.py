@@ -55,7 +55,7 @@ class Runner:
             buffers.append(
                 _checked(given, array.shape if k < len(shared) else (groups, *array.shape, self._width), array)
             )
-            if k >= len(shared) and not np.may_share_memory(given, buffers[-1]):
+            if k >= len(shared) and given.size and not np.may_share_memory(given, buffers[-1]):
                 raise ValueError(f"A bound array must be contiguous and of type {array.dtype}.")
         return self._call(buffers, groups)
 

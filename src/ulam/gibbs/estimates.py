@@ -1,0 +1,117 @@
+"""Marginals and the normalising constant, from sums that the chains keep. No draw is stored."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ulam.core.errors import Problem
+from ulam.core.estimate import Estimate, History
+from ulam.engine import random
+from ulam.fields.factors import Factors
+from ulam.gibbs.field import Field, FieldDensity
+from ulam.gibbs.ladder import OUTSIDE
+from ulam.gibbs.sampler import Sweeps
+from ulam.gibbs.tuning import Chains
+from ulam.integration.goal import Goal
+from ulam.mcmc.driver import Driver, Run
+
+_CHAINS, _SMALL = 16, 4096  # A small field gets four times the chains, for surer errors.
+_FIRST_LOOK = 32  # transitions
+_MARGIN = 0.85  # A run that stopped as soon as a noisy error dipped below the tolerance would understate it.
+_LEAST_OVERLAP = 0.05  # the share of swaps that are taken, in every gap
+
+
+def marginals(factors: Factors, goal: Goal, rng: np.random.Generator) -> Estimate:
+    """The means of the conditional laws that the sweeps draw from."""
+    model, count = Field(FieldDensity(factors)), 4 * _CHAINS if factors.unary.size <= _SMALL else _CHAINS
+    sampler = Sweeps(model, 0.25 / (goal.atol or 1) ** 2, 0, tallies=True)
+    chains = sampler.start(sampler.blank(model.density.starts(None, count, rng), random.keys(rng, count), None))
+    return _refine(sampler, chains, goal, "a marginal", lambda chains: read_marginals(model, chains))[0]
+
+
+def read_marginals(model: Field, chains: Chains) -> tuple[np.ndarray, np.ndarray]:
+    count, transitions = len(chains.keys), chains.transitions - chains.plan.end
+    total, squares = np.zeros((2, *model.density.factors.unary.shape))
+    for tallies in chains.ladder.notes:
+        shares = model.shares(tallies, transitions * chains.stride)
+        total += shares
+        squares += np.square(shares, out=shares)
+    mean = total / count
+    variance = np.maximum(squares / count - mean**2, 0) / (count - 1)
+    # A few chains can agree by chance, and none may have met the rare state of its neighbours that frees a variable.
+    spread, draws = mean * (1 - mean), count * transitions
+    usual = variance.sum() / max(spread.sum(), 1e-300)
+    error = np.sqrt(np.maximum(variance, usual * spread) + draws**-2.0)
+    return mean, np.where(model.density.factors.allowed & model.is_free[:, None], error, 0.0)
+
+
+def constant(sampler: Sweeps, chains: Chains, goal: Goal) -> tuple[Estimate, Chains]:
+    """By bridges between the levels. The error is the jackknife's, over chains."""
+
+    def read(chains: Chains) -> tuple[float, float]:
+        rising, falling, *_ = chains.ladder.sums
+        if chains.rungs == 1 or rising.max(axis=0).min() < OUTSIDE * 1e-200:
+            return math.nan, math.inf
+        others = ~np.eye(len(rising) + 1, len(rising), dtype=bool)[..., None]
+        ratios = sum(
+            sign * np.logaddexp.reduce(np.where(others, x, -np.inf), axis=1) for sign, x in ((1, rising), (-1, falling))
+        )
+        *without_one, value = np.sum(ratios, axis=1)
+        error = np.std(without_one) * math.sqrt(len(rising) - 1)
+        return value + sampler.model.log_reference(chains.aid), error + 1e-13 * (1 + abs(value))
+
+    return _refine(sampler, chains, goal, "log Z", read)
+
+
+def _refine(
+    sampler: Sweeps, start: Chains, goal: Goal, name: str, read: Callable[[Chains], tuple[Any, Any]]
+) -> tuple[Estimate, Chains]:
+    driver, stages, length = Driver(sampler, Run(start, reach=math.inf), 1, goal.report, goal.deadline), [], _FIRST_LOOK
+    while True:
+        cause = driver.pass_over(length)
+        chains, evaluations = driver.run.state, sampler.density.evaluations
+        if chains.plan.stage or chains.transitions == chains.plan.end:  # It was cut short in warm-up.
+            driver = Driver(
+                sampler,
+                Run(sampler.tuner.finished(chains._replace(is_mixed=False, stride=1)), reach=math.inf),
+                1,
+                goal.report,
+            )
+            driver.pass_over(1)
+            chains, evaluations = driver.run.state, sampler.density.evaluations
+        value, error = read(chains)
+        stages.append((evaluations, value, error))
+        shortfall = float(np.max(error)) / (goal.atol or 1e-300)
+        room = (
+            length * (goal.most / evaluations)
+            if goal.most
+            else math.inf
+            if goal.is_open_ended
+            else sampler.affordable(chains)
+        )
+        if cause or shortfall <= (1 if len(stages) > 2 else _MARGIN) or room < 1.1 * length:
+            break
+        length = math.ceil(min(room, length * float(np.clip(1.1 * (shortfall / _MARGIN) ** 2, 1.5, 16))))
+    problems = _doubts(sampler, chains, name) + goal.missed(
+        name, np.max(error), shortfall, evaluations, cause == "interrupted"
+    )
+    history = History(*map(np.array, zip(*stages))) if np.size(value) <= 1 << 16 else None
+    value, error = (each if np.ndim(each) else float(each) for each in (value, error))
+    return Estimate(value, error, evaluations, tuple(problems), history, len(chains.keys) - 1), chains
+
+
+def _doubts(sampler: Sweeps, chains: Chains, name: str) -> list[Problem]:
+    sweeps = (chains.transitions - chains.plan.end) * chains.stride
+    is_torn = name == "log Z" and (chains.ladder.sums.refusals.mean(axis=0) > (1 - _LEAST_OVERLAP) * sweeps).any()
+    message = (
+        f"The chains had not mixed after {chains.sweeps - sweeps:,} sweeps of warm-up, so the error for {name} may be "
+        "too small. Weaken the strongest couplings, or observe or sum out some variables."
+    )
+    is_frozen = chains.waits_until > 0 and sampler.may_be_frozen(chains).any()
+    return [Problem("not_mixed", message)] * bool(is_torn or is_frozen or not chains.is_mixed) + sampler.problems(
+        chains, False
+    )

@@ -1,0 +1,97 @@
+"""What the Gibbs sampler needs of a field or a function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+from jax import Array, lax
+
+from ulam.core.errors import Problem
+from ulam.targets.density import Density
+
+Item = TypeVar("Item")
+Stream = tuple[Array, ...]  # for `random.next_uniform`
+
+
+class Level(NamedTuple):
+    """A rung of the ladder. Its log density is the product of `weights` with the two terms of a state."""
+
+    weights: Any
+    is_cold: Any  # whether it is the target
+    is_hottest: Any  # whether it is the reference, whose constant is known
+
+
+class Form(Protocol):
+    """JAX functions of one chain. Equal forms do the same, and hold no data."""
+
+    def move(self, data: Any, level: Level, state: Array, notes: Any, stream: Stream) -> tuple[Array, Any, Stream]:
+        """One sweep. `notes` are whatever the model gathers on the way."""
+
+    def terms(self, data: Any, state: Array) -> Array: ...
+
+
+class Moves(NamedTuple):
+    form: Form
+    data: Any
+    cost: float  # of a sweep of one chain: very roughly, in nanoseconds. Budgets go by it, never by the clock.
+    widest: int = 8  # the most lanes that pay
+    is_exact: bool = False  # whether a sweep forgets the state altogether
+
+
+class Model(Protocol):
+    first_aid: str  # the aid to begin with, or ""
+    is_free: np.ndarray  # whether each coordinate has more than one value
+    blank_tuning: Any  # None if there is nothing to learn
+
+    @property
+    def density(self) -> Density: ...
+
+    @property
+    def aids(self) -> tuple[str, ...]:
+        """Kinds of move that change several variables at once, in the order in which to try them."""
+
+    def moves(self, aid: str, tuning: Any, is_heated: bool, tallies: bool) -> Moves: ...
+
+    def weights(self, warmth: np.ndarray) -> np.ndarray:
+        """`(level, 2)`, for points on the path from the reference at 0 to the target at 1."""
+
+    def log_reference(self, aid: str) -> float:
+        """The log of the constant of the hottest level."""
+
+    def log_density(self, aid: str, terms: np.ndarray) -> np.ndarray: ...
+
+    def states(self, position: np.ndarray, lp: np.ndarray) -> np.ndarray:
+        """Rows that begin with the positions."""
+
+    def blank_notes(self, aid: str, chains: int, tallies: bool) -> Any: ...
+
+    def retune(self, tuning: Any, notes: Any, window: np.ndarray) -> tuple[Any, bool]:
+        """Learn from the positions of a window. Also returns whether there was little to learn."""
+
+    def set_learning(self, tuning: Any, is_on: bool) -> Any: ...
+
+    def has_walls(self, notes: Any) -> bool:
+        """Whether zero density may part the states."""
+
+    def account(self, before: Any, after: Any, sweeps: int) -> None:
+        """After so many sweeps of all chains and levels together, count evaluations, and raise what was held back."""
+
+    def problems(self, notes: Any) -> list[Problem]: ...
+
+    def describe(self, aid: str) -> list[str]: ...
+
+
+def at(array: Array, index: Any) -> Array:
+    return lax.dynamic_index_in_dim(array, index, 0, keepdims=False, allow_negative_indices=False)
+
+
+def put(array: Array, index: Any, value: Any) -> Array:
+    return lax.dynamic_update_index_in_dim(array, value.astype(array.dtype), index, 0, allow_negative_indices=False)
+
+
+def only_if(condition: Any, change: Callable[[], Item], otherwise: Item) -> Item:
+    if isinstance(condition, bool):
+        return change() if condition else otherwise
+    return lax.cond(condition, change, lambda: otherwise)

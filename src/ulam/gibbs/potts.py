@@ -1,0 +1,156 @@
+"""Sweeps of a field in which a pair of neighbours counts only by whether they agree.
+
+Every field of binary variables with finite tables over pairs is of this kind.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ulam.engine import random
+from ulam.fields.factors import Factors
+from ulam.gibbs.clusters import Bonds, flip_clusters
+from ulam.gibbs.model import Level, Stream, at, only_if, put
+
+_DEGREES = np.array([2, *np.outer(2 ** np.arange(29), [4, 6]).flat])  # Rows are padded to these lengths.
+_UNROLLED = 12
+_LARGEST_LOG = 600  # of a product of weights
+
+
+class Rows(NamedTuple):
+    """Variables with as many neighbours each. With two values, `own` and `couplings` make up the odds of value 0."""
+
+    variables: Any
+    neighbours: Any
+    couplings: Any
+    own: Any
+
+
+class Network(NamedTuple):
+    rows: tuple[Rows, ...]
+    bonds: Bonds
+
+
+class Potts(NamedTuple):
+    """If it `multiplies`, the rows hold weights and not their logs. That needs no exponentials, but cannot be heated."""
+
+    values: int
+    multiplies: bool
+    has_clusters: bool
+    tallies: bool
+
+    def move(self, data: Network, level: Level, state: Array, notes: Any, stream: Stream) -> tuple[Array, Any, Stream]:
+        def update(carry: tuple[Array, Any, Stream], row: Rows) -> tuple[tuple[Array, Any, Stream], None]:
+            state, notes, stream = carry
+            stream, u = random.next_uniform(stream)
+            value, shares = self._draw(self._gather(row, state), level.weights[0], u)
+            if self.tallies:
+                notes = only_if(
+                    level.is_cold, lambda: put(notes, row.variables, at(notes, row.variables) + shares), notes
+                )
+            return (put(state, row.variables, value), notes, stream), None
+
+        for rows in data.rows:
+            (state, notes, stream), _ = lax.scan(update, (state, notes, stream), rows)
+        if self.has_clusters:
+            state, stream = flip_clusters(data.bonds, level.weights[0], state, stream)
+        return state, notes, stream
+
+    def _gather(self, row: Rows, state: Array) -> Array:
+        def include(total: Array, edge: tuple[Array, Array]) -> tuple[Array, None]:
+            value, coupling = at(state, edge[0]), edge[1]
+            counts = value > 0 if self.values == 2 else value == jnp.arange(self.values, dtype=value.dtype)
+            term = jnp.where(counts, coupling, float(self.multiplies))
+            return total * term if self.multiplies else total + term, None
+
+        total = row.own
+        if len(row.neighbours) > _UNROLLED:
+            return lax.scan(include, total, (row.neighbours, row.couplings))[0]
+        for edge in zip(row.neighbours, row.couplings):
+            total, _ = include(total, edge)
+        return total
+
+    def _draw(self, total: Array, beta: Array, u: Array) -> tuple[Array, Array]:
+        """A value, and its conditional law: with two values, the chance of value 1."""
+        if self.values == 2:
+            whole = 1 + (total if self.multiplies else jnp.exp(beta * total))
+            return u * whole < 1, 1 / whole
+        weights = total if self.multiplies else jnp.exp(beta * (total - total.max()))
+        sums = jnp.cumsum(weights)
+        return jnp.sum(sums < u * sums[-1]), weights / sums[-1]
+
+    def terms(self, data: Network, state: Array) -> Array:
+        def edge(total: Array, bond: tuple[Array, Array]) -> tuple[Array, None]:
+            (first, second), coupling = bond
+            return total + jnp.where(at(state, first) == at(state, second), coupling, 0.0), None
+
+        unary = data.bonds.unary
+        if self.values == 2:
+            own = jnp.where(state > 0, unary[:, 1], unary[:, 0])
+        else:
+            own = jnp.take_along_axis(unary, state[:, None].astype(jnp.uint32), 1, mode="clip")
+        return jnp.stack([lax.scan(edge, own.sum(), data.bonds[:2])[0], 0.0])
+
+
+def bonds_of(factors: Factors) -> tuple[Bonds, float] | None:
+    """The field in this form, and the constant that is left over; or None if it has another form."""
+    k, constant = factors.unary.shape[1], factors.constant
+    if k == 1 or any(group.tables.shape[1:] != (k, k) or group.tables.min() == -np.inf for group in factors.groups):
+        return None
+    unary, couplings = factors.unary, [np.empty(0)]
+    for scopes, tables, scales in factors.groups:
+        ones = np.ones(len(scopes))
+        if k == 2:
+            (a, b), (c, d) = np.moveaxis(tables, 0, 2)
+            coupling = (a + d - b - c) / 2
+            base = a - coupling
+            for variables, slope in zip(scopes.T, (c - base, b - base)):
+                if slope.any():
+                    unary = unary + np.bincount(variables, ones * scales * slope, len(unary))[:, None] * [0, 1]
+        else:
+            base, is_equal = tables[:, 0, 1], np.eye(k, dtype=bool)
+            coupling = tables[:, 0, 0] - base
+            if (tables != np.where(is_equal, tables[:, :1, :1], tables[:, :1, 1:2])).any():
+                return None
+        constant += float(ones @ np.broadcast_to(scales * base, len(ones)))
+        couplings.append(np.multiply(ones, scales * coupling, out=ones))
+    scopes = [np.empty((0, 2), np.int32), *(group.scopes for group in factors.groups)]
+    edges, strengths = (parts[1] if len(parts) == 2 else np.concatenate(parts) for parts in (scopes, couplings))
+    return Bonds(edges.view(np.uint32), strengths, unary), constant
+
+
+def can_multiply(bonds: Bonds) -> bool:
+    count, strengths = len(bonds.unary), abs(bonds.couplings)
+    return bool(sum(np.bincount(ends, strengths, count) for ends in bonds.edges.T).max() < _LARGEST_LOG / 3)
+
+
+def rows_of(bonds: Bonds, is_free: np.ndarray, multiplies: bool) -> tuple[Rows, ...]:
+    from scipy.sparse import csr_array
+
+    count, k = bonds.unary.shape
+    half = csr_array((bonds.couplings, bonds.edges.view(np.int32).T), shape=(count, count))
+    matrix = half + half.T
+    degrees = np.diff(matrix.indptr)
+    kinds, found = np.searchsorted(_DEGREES, degrees), []
+    for kind in np.flatnonzero(np.bincount(kinds[is_free])):
+        # A variable's update need not wait for the one before, unless that is its neighbour.
+        variables = np.flatnonzero((kinds == kind) & is_free)
+        variables = np.concatenate([variables[::2], variables[1::2]])
+        part, is_edge = matrix[variables], np.arange(_DEGREES[kind]) < degrees[variables, None]
+        neighbours, couplings = np.zeros(is_edge.shape, np.uint32), np.zeros(is_edge.shape)
+        neighbours[is_edge], couplings[is_edge] = part.indices, part.data
+        own = bonds.unary[variables]
+        if k == 2:
+            own = own[:, 0] - own[:, 1] + couplings @ np.ones(_DEGREES[kind])
+            couplings *= -2
+        else:
+            own -= own.max(axis=1, keepdims=True)
+        if multiplies:
+            with np.errstate(over="ignore"):
+                couplings, own = np.exp(couplings, out=couplings), np.exp(own, out=own)
+        found.append(Rows(variables.astype(np.uint32), neighbours, couplings, own))
+    return tuple(found)
