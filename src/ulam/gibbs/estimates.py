@@ -19,15 +19,15 @@ from ulam.gibbs.tuning import Chains
 from ulam.integration.goal import Goal
 from ulam.mcmc.driver import Driver, Run
 
-_CHAINS, _SMALL = 16, 4096  # A small field gets four times the chains, for surer errors.
-_FIRST_LOOK = 32  # transitions
+_CHAINS, _SMALL = 16, 4096  # A small field gets twice the chains, for surer errors.
+_FIRST_LOOK = 16  # transitions
 _MARGIN = 0.85  # A run that stopped as soon as a noisy error dipped below the tolerance would understate it.
 _LEAST_OVERLAP = 0.05  # the share of swaps that are taken, in every gap
 
 
 def marginals(factors: Factors, goal: Goal, rng: np.random.Generator) -> Estimate:
     """The means of the conditional laws that the sweeps draw from."""
-    model, count = Field(FieldDensity(factors)), 4 * _CHAINS if factors.unary.size <= _SMALL else _CHAINS
+    model, count = Field(FieldDensity(factors)), 2 * _CHAINS if factors.unary.size <= _SMALL else _CHAINS
     sampler = Sweeps(model, 0.25 / (goal.atol or 1) ** 2, 0, tallies=True)
     chains = sampler.start(sampler.blank(model.density.starts(None, count, rng), random.keys(rng, count), None))
     return _refine(sampler, chains, goal, "a marginal", lambda chains: read_marginals(model, chains))[0]

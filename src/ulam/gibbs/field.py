@@ -144,7 +144,7 @@ class Field:
             rows = self._lowered(("rows", multiplies), lambda: potts.rows_of(bonds, self.is_free, multiplies))
             cost = (len(bonds.edges) / 2 + count * (0.5 if multiplies else 2.5)) * (1 if k == 2 else k / 2)
             form, data = potts.Potts(k, multiplies, bool(aid), tallies), potts.Network(rows, bonds)
-            return Moves(form, data, cost + 15 * (len(bonds.edges) + count), 1) if aid else Moves(form, data, cost)
+            return Moves(form, data, cost + 15 * (len(bonds.edges) + count) * bool(aid))
         script, room, is_exact = self._lowered("blocks", self._blocks) if aid else (self._plain[0], 0, False)
         form_of_tables = tables.Tables(len(self._plain[0].layout.offsets), k, room, tallies)
         return Moves(form_of_tables, script, tables.cost_of(script), is_exact=is_exact)

@@ -15,6 +15,7 @@ from jax import Array, lax
 
 from ulam.engine import Batched, random
 from ulam.engine.batch import grouped, regroup, requested_engine, ungrouped
+from ulam.engine.lanes import WIDTH
 from ulam.gibbs.model import Form, Level, Model, Moves, Stream, at, only_if, put
 
 OUTSIDE = -1e300  # the first term of a state that only the reference allows
@@ -72,9 +73,8 @@ def _swap(weights: Array, number: Array, ladder: Ladder, terms: Array, stream: S
 
         def swapped(stack: Array) -> Array:
             colder, hotter = at(stack, gap), at(stack, gap + 1)
-            return put(
-                put(stack, gap, jnp.where(is_taken, hotter, colder)), gap + 1, jnp.where(is_taken, colder, hotter)
-            )
+            colder, hotter = jnp.where(is_taken, hotter, colder), jnp.where(is_taken, colder, hotter)
+            return put(put(stack, gap, colder), gap + 1, hotter)
 
         return tuple(map(swapped, stacks)), stream
 
@@ -131,7 +131,7 @@ class Kernel:
         self._model, self._keys, self._shared = model, keys, (moves.data, weights)
         is_in_python = not model.density.is_compiled
         # Two groups of lanes where the chains allow, as for every other method. A black box takes them in one batch.
-        self._width = 16 if is_in_python else min(moves.widest, 1 << max(0, len(keys).bit_length() - 2))
+        self._width = 16 if is_in_python else min(WIDTH, 1 << max(0, len(keys).bit_length() - 2))
         self._capacity = int(np.clip(2**16 // example.states.shape[2], 1, 128))
         self._rungs = len(weights)
         arguments = (*self._shared, Span(*np.zeros(4, int))), self._own(example)

@@ -36,7 +36,6 @@ class Moves(NamedTuple):
     form: Form
     data: Any
     cost: float  # of a sweep of one chain: very roughly, in nanoseconds. Budgets go by it, never by the clock.
-    widest: int = 8  # the most lanes that pay
     is_exact: bool = False  # whether a sweep forgets the state altogether
 
 

@@ -19,7 +19,7 @@ from ulam.mcmc.sampler import Plan, pooled, spread_between
 BUDGET = 6e10  # of tuning, in the units of `Moves.cost`
 MOST_RUNGS = 512
 _WINDOW = 32
-_MIXED = 0.25  # the variance between half chains over that within them; independent draws give 1/16
+_MIXED = 0.5  # the variance between half chains over that within them; independent draws give 1/16
 _LEAST_SWEEPS = 256  # that tuning may take, whatever they cost
 _LONGEST_STRIDE = 1 << 16
 _PATIENCE = 8  # sweeps a transition, beyond which other moves are tried
@@ -88,18 +88,17 @@ class Tuner(NamedTuple):
             is_settled &= is_spaced
         if not is_settled and chains.repeats < _MOST_REPEATS and self._affords(chains):
             return self.window(chains._replace(repeats=chains.repeats + 1))
-        chains = chains._replace(is_mixed=_spread(chains.seen, len(self.watched)) < _MIXED)
+        spread = _spread(chains.seen, len(self.watched))
+        chains = chains._replace(is_mixed=spread < _MIXED)
         if not chains.is_mixed:
             other = self.escalated(chains) if chains.stride >= _PATIENCE else None
             return self.window(other) if other else self._longer(chains)
         is_stuck = (np.ptp(positions, axis=(0, 1)) == 0) & model.is_free[self.watched]
         if chains.rungs == 1 and (other := self._precaution(chains, is_stuck.any())):
             return self.window(other)
-        return (
-            self._longer(chains)
-            if chains.rungs > 1 and trips < 2 and chains.spent < chains.waits_until
-            else self.finished(chains)
-        )
+        if chains.rungs > 1 and trips < 2 and chains.spent < chains.waits_until:
+            return self._longer(chains)
+        return self.finished(chains._replace(stride=chains.stride * (1 + (spread > _MIXED / 2))))
 
     def fixed(self, chains: Chains) -> Chains:
         """A warm-up of a set length brings nothing in. It has windows only if the model has something to learn."""
@@ -121,11 +120,14 @@ class Tuner(NamedTuple):
     def escalated(self, chains: Chains) -> Chains | None:
         """With the next kind of help, if there is one that can be afforded."""
         aids = self.model.aids
+        if chains.rungs > 1:
+            # Cheap sweeps have their turn, until a transition costs as much as a patient one with the aid would.
+            aided = chains._replace(aid=aids[-1], stride=1) if aids and not chains.aid else None
+            return aided if aided and chains.stride * self.cost(chains) > 2 * _PATIENCE * self.cost(aided) else None
         if aids and not chains.aid:
             return chains._replace(aid=aids[0], stride=1)
-        if chains.rungs == 1 and self.may_temper and self._ladder_cost(chains) < BUDGET:
-            return self._tempered(chains, BUDGET / 2)
-        return None
+        other = self._tempered(chains, BUDGET / 2)
+        return other if self.may_temper and self._ladder_cost(other) < BUDGET else None
 
     def _precaution(self, chains: Chains, is_stuck: bool) -> Chains | None:
         model = self.model
@@ -133,17 +135,19 @@ class Tuner(NamedTuple):
         if has_walls and model.aids and not chains.aid:
             return chains._replace(aid=model.aids[0], stride=1)
         is_doubtful = (is_stuck or has_walls) and not model.moves(chains.aid, chains.tuning, False, False).is_exact
-        if self.must_temper or (is_doubtful and self.may_temper and self._ladder_cost(chains) < BUDGET / 8):
-            return self._tempered(chains, chains.spent + BUDGET / 8 if is_doubtful else 0)
-        return None
+        other = self._tempered(chains, chains.spent + BUDGET / 8 if is_doubtful else 0)
+        is_cheap = self.may_temper and self._ladder_cost(other) < BUDGET / 8
+        return other if self.must_temper or (is_doubtful and is_cheap) else None
 
     def _ladder_cost(self, chains: Chains) -> float:
         """A guess. Levels grow as the root of the size, and the sweeps of a trip as the square of the levels."""
         rungs = 4 + math.sqrt(len(self.model.is_free))
-        return self.cost(chains._replace(warmth=np.zeros(2))) / 2 * rungs * (200 + 2 * rungs**2)
+        return self.cost(chains) / chains.rungs * rungs * (200 + 2 * rungs**2)
 
     def _tempered(self, chains: Chains, waits_until: float) -> Chains:
-        return _with_levels(chains, np.linspace(1, 0, 8) ** 2)._replace(stride=1, waits_until=waits_until)
+        """Heat does what the aid did, and mostly for less; but it is the aid that gets past walls."""
+        aid = chains.aid if self.model.has_walls(chains.ladder.notes) else ""
+        return _with_levels(chains, np.linspace(1, 0, 8) ** 2)._replace(aid=aid, stride=1, waits_until=waits_until)
 
     def _respaced(self, chains: Chains, sweeps: int) -> tuple[Chains, bool]:
         """Give all gaps the same rate of refusal, of about a half or less. Also returns whether they had that."""

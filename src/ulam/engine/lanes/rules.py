@@ -241,7 +241,9 @@ def _clamped_window(b: Builder, x: View, starts: Sequence[View], shape: Shape) -
 
 @rule("dynamic_slice")
 def _dynamic_slice(b: Builder, out: Variable, x: View, *starts: View, **_: Any) -> View:
-    return _clamped_window(b, x, starts, out.shape)
+    window = _clamped_window(b, x, starts, out.shape)
+    # A view would keep the array as it is, and so keep an update from being made in place.
+    return b.copy(window) if window.size == 1 else window
 
 
 @rule("dynamic_update_slice")
