@@ -165,7 +165,7 @@ def test_a_mode_that_the_proposal_never_reaches_is_a_problem():
         (ulam.real(), lambda: ulam.Rejection(log_bound=1), "Give both"),
         (ulam.simplex(3), lambda: ulam.Importance(stats.uniform()), "dirichlet"),
         (ulam.real(2), ulam.Inversion, "one number"),
-        (ulam.integers(5, 2), lambda: None, "whole number"),
+        (ulam.integers(5, 2), ulam.Rejection, "whole number"),
         (ulam.real(101), ulam.Importance, "up to 100 dimensions"),
     ],
 )

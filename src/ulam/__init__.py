@@ -13,6 +13,7 @@ from ulam.targets.calls import noisy, opaque
 
 if TYPE_CHECKING:
     from ulam.areas import area
+    from ulam.denoising import Denoised, denoise
     from ulam.distribution import Distribution
     from ulam.draws import Draws, load
     from ulam.evidence import log_z
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 __all__ = [
     "NUTS",
     "SMC",
+    "Denoised",
     "Distribution",
     "Draws",
     "Ensemble",
@@ -46,6 +48,7 @@ __all__ = [
     "WorkerError",
     "area",
     "circle",
+    "denoise",
     "expect",
     "integers",
     "integrate",
@@ -64,11 +67,13 @@ __all__ = [
 
 # Most of these need JAX, which takes a second to import.
 _ON_FIRST_USE = {
+    "Denoised": "ulam.denoising",
     "Distribution": "ulam.distribution",
     "Draws": "ulam.draws",
     "Filtered": "ulam.filtering",
     "MarkovField": "ulam.markov_field",
     "area": "ulam.areas",
+    "denoise": "ulam.denoising",
     "expect": "ulam.expectation",
     "integrate": "ulam.integrals",
     "load": "ulam.draws",

@@ -10,6 +10,7 @@ from ulam.fields.factors import Factors, no_state
 from ulam.gibbs.field import Field, FieldDensity
 from ulam.gibbs.ladder import Kernel, Ladder, Span, blank_sums
 from ulam.integration.goal import Goal
+from ulam.mcmc.sampler import sources_for
 
 _CHAINS, _STAGES = 16, 32
 _BUDGET = 2e10  # in the units of `Moves.cost`
@@ -48,8 +49,8 @@ class Annealer:
         return records.states[:, 0], self._model.log_density(self._aid, records.terms[:, 0, 0])
 
 
-def allowed_states(model: Field, keys: np.ndarray, position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """States near these, and whether each is allowed. At least one is."""
+def allowed_states(model: Field, keys: np.ndarray, position: np.ndarray) -> tuple[np.ndarray, bool]:
+    """Allowed states in the place of these, and whether each chain found its own."""
     annealer, is_found = Annealer(model, model.first_aid, keys, position, 1.0), model.density.values(position) > -np.inf
     position, rounds = position.copy(), 0
     while annealer.can_go_on and not is_found.all() and (rounds < 6 or not is_found.any()):
@@ -60,32 +61,32 @@ def allowed_states(model: Field, keys: np.ndarray, position: np.ndarray) -> tupl
             raise no_state("every state breaks one of its zeros")
     if not is_found.any():
         raise no_state("a long search found none. If you know one, pass it as init=")
-    return position, is_found
+    return position[sources_for(~is_found)], bool(is_found.all())
 
 
 def best_state(factors: Factors, goal: Goal, rng: np.random.Generator) -> tuple[np.ndarray, list[Problem]]:
     """The best that annealing finds, by the time that several chains have found one as good."""
     model, keys = Field(FieldDensity(factors)), random.keys(rng, _CHAINS)
     position = model.density.starts(None, _CHAINS, rng).position
-    best, highest, agreeing = position[0], -np.inf, 0
+    if factors.has_zeros:
+        position = allowed_states(model, keys, position)[0]
+    best, highest, agreeing = position[0], float(factors.log_density(position[0])), 0
     aid = "blocks" * ("blocks" in model.aids)
     annealer = Annealer(model, aid, keys, position, 20 / np.median(model.ranges))
-    while annealer.can_go_on and agreeing < _AGREEING and not (goal.is_late and highest > -np.inf):
+    while annealer.can_go_on and agreeing < _AGREEING and not goal.is_late:
         states, lp = annealer.round(greed=1e6)
         before = highest
         for state in states[np.argsort(-lp)][: np.count_nonzero(lp > -np.inf)]:
-            best = _fused(factors, best, state) if highest > -np.inf else state
-            highest = float(factors.log_density(best))
+            best = _fused(factors, best, state)
+        highest = float(factors.log_density(best))
         # In a large field no chain is right everywhere, but each is in most places. Then a round that adds nothing counts.
         slack = 1e-9 * (1 + abs(highest))
-        agreeing = (agreeing + max(1, np.count_nonzero(lp > highest - slack))) * (highest < before + slack)
+        agreeing = 0 if highest > before + slack else agreeing + max(1, int(np.sum(lp > highest - slack)))
         goal.report("Annealing", agreeing, _AGREEING)
-    if highest == -np.inf:
-        raise no_state("a long search found none")
     message = (
         "The search was still finding better states when it had to stop, so there may well be a more probable one."
     )
-    return best, [Problem("time" if goal.is_late else "budget", message)] * (agreeing == 0)
+    return best, [Problem("time" if goal.is_late else "budget", message)] * (not agreeing)
 
 
 def _fused(factors: Factors, first: np.ndarray, second: np.ndarray) -> np.ndarray:

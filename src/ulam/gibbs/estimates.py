@@ -18,6 +18,7 @@ from ulam.gibbs.sampler import Sweeps
 from ulam.gibbs.tuning import Chains
 from ulam.integration.goal import Goal
 from ulam.mcmc.driver import Driver, Run
+from ulam.mcmc.sampler import Plan
 
 _CHAINS, _SMALL = 16, 4096  # A small field gets twice the chains, for surer errors.
 _FIRST_LOOK = 16  # transitions
@@ -30,10 +31,29 @@ def marginals(factors: Factors, goal: Goal, rng: np.random.Generator) -> Estimat
     model, count = Field(FieldDensity(factors)), 2 * _CHAINS if factors.unary.size <= _SMALL else _CHAINS
     sampler = Sweeps(model, 0.25 / (goal.atol or 1) ** 2, 0, tallies=True)
     chains = sampler.start(sampler.blank(model.density.starts(None, count, rng), random.keys(rng, count), None))
-    return _refine(sampler, chains, goal, "a marginal", lambda chains: read_marginals(model, chains))[0]
+    return _refine(sampler, chains, goal, "a marginal", lambda chains: _read_marginals(model, chains))[0]
 
 
-def read_marginals(model: Field, chains: Chains) -> tuple[np.ndarray, np.ndarray]:
+def rough_marginals(factors: Factors, count: int, sweeps: int, rng: np.random.Generator, atol: float = 0) -> Estimate:
+    """From plain sweeps of `count` random starts, after half as many of warm-up. They may end early, at `atol`."""
+    model = Field(FieldDensity(factors))
+    sampler, starts = Sweeps(model, 0, 0, tallies=True), model.density.starts(None, count, rng, has_level=False)
+    driver = _driver(sampler, sampler.start(sampler.blank(starts, random.keys(rng, count), sweeps // 2)))
+    for length in [sweeps // 16] * (sweeps > 1000) + [sweeps]:
+        if driver.pass_over(length):
+            raise KeyboardInterrupt
+        value, error = _read_marginals(model, driver.run.state)
+        if error.max() < _MARGIN * atol:
+            break
+    return Estimate(value, error, model.density.evaluations, freedom=count - 1)
+
+
+def _driver(sampler: Sweeps, chains: Chains, goal: Goal | None = None) -> Driver:
+    report, deadline = (goal.report, goal.deadline) if goal else (lambda *_: None, math.inf)
+    return Driver(sampler, Run(chains, reach=math.inf), 1, report, deadline)
+
+
+def _read_marginals(model: Field, chains: Chains) -> tuple[np.ndarray, np.ndarray]:
     count, transitions = len(chains.keys), chains.transitions - chains.plan.end
     total, squares = np.zeros((2, *model.density.factors.unary.shape))
     for tallies in chains.ladder.notes:
@@ -70,19 +90,14 @@ def constant(sampler: Sweeps, chains: Chains, goal: Goal) -> tuple[Estimate, Cha
 def _refine(
     sampler: Sweeps, start: Chains, goal: Goal, name: str, read: Callable[[Chains], tuple[Any, Any]]
 ) -> tuple[Estimate, Chains]:
-    driver, stages, length = Driver(sampler, Run(start, reach=math.inf), 1, goal.report, goal.deadline), [], _FIRST_LOOK
+    driver, stages, length = _driver(sampler, start, goal), [], _FIRST_LOOK
     while True:
         cause = driver.pass_over(length)
-        chains, evaluations = driver.run.state, sampler.density.evaluations
-        if chains.plan.stage or chains.transitions == chains.plan.end:  # It was cut short in warm-up.
-            driver = Driver(
-                sampler,
-                Run(sampler.tuner.finished(chains._replace(is_mixed=False, stride=1)), reach=math.inf),
-                1,
-                goal.report,
-            )
+        if is_early := bool(driver.run.state.plan.stage or not driver.run.made):  # It was cut short in warm-up.
+            chains = driver.run.state._replace(plan=Plan(end=driver.run.state.transitions), is_mixed=False, stride=1)
+            driver = _driver(sampler, sampler.tuner.finished(chains))
             driver.pass_over(1)
-            chains, evaluations = driver.run.state, sampler.density.evaluations
+        chains, evaluations = driver.run.state, sampler.density.evaluations
         value, error = read(chains)
         stages.append((evaluations, value, error))
         shortfall = float(np.max(error)) / (goal.atol or 1e-300)
@@ -96,9 +111,11 @@ def _refine(
         if cause or shortfall <= (1 if len(stages) > 2 else _MARGIN) or room < 1.1 * length:
             break
         length = math.ceil(min(room, length * float(np.clip(1.1 * (shortfall / _MARGIN) ** 2, 1.5, 16))))
-    problems = _doubts(sampler, chains, name) + goal.missed(
-        name, np.max(error), shortfall, evaluations, cause == "interrupted"
-    )
+    if is_early:
+        problems = [Problem(cause, f"The run was stopped in warm-up, so {name} may be far off. Allow it more time.")]
+    else:
+        problems = _doubts(sampler, chains, name)
+        problems += goal.missed(name, np.max(error), shortfall, evaluations, cause == "interrupted")
     history = History(*map(np.array, zip(*stages))) if np.size(value) <= 1 << 16 else None
     value, error = (each if np.ndim(each) else float(each) for each in (value, error))
     return Estimate(value, error, evaluations, tuple(problems), history, len(chains.keys) - 1), chains
@@ -111,7 +128,7 @@ def _doubts(sampler: Sweeps, chains: Chains, name: str) -> list[Problem]:
         f"The chains had not mixed after {chains.sweeps - sweeps:,} sweeps of warm-up, so the error for {name} may be "
         "too small. Weaken the strongest couplings, or observe or sum out some variables."
     )
-    is_frozen = chains.waits_until > 0 and sampler.may_be_frozen(chains).any()
+    is_frozen = chains.waits_until > 0 and sampler.may_be_frozen(chains, True).any()
     return [Problem("not_mixed", message)] * bool(is_torn or is_frozen or not chains.is_mixed) + sampler.problems(
         chains, False
     )

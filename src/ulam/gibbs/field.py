@@ -80,8 +80,8 @@ class FieldDensity(Density):
     def matches(self, fingerprint: np.ndarray) -> bool:
         return np.array_equal(fingerprint, self.fingerprint())
 
-    def starts(self, given: np.ndarray | None, chains: int, rng: np.random.Generator) -> Starts:
-        """Those `given`, or else hot and cold ones by turns. These may yet break a zero."""
+    def starts(self, given: np.ndarray | None, chains: int, rng: np.random.Generator, has_level: bool = True) -> Starts:
+        """Those `given`, or else random and level ones by turns. These may yet break a zero."""
         factors, position = self.factors, np.empty((chains, len(self.factors.sizes)), self.factors.dtype)
         starts = Starts(position, np.zeros(chains), position[:, :0], np.ones(chains, bool))
         if given is not None and not np.isnan(given[0, 0]):
@@ -94,7 +94,8 @@ class FieldDensity(Density):
         largest = factors.unary.shape[1]
         for row in position:
             row[:] = rng.integers(largest, size=len(row), dtype=factors.dtype)
-        position[1::2] = level_starts(chains // 2, np.array([largest]))
+        if has_level:
+            position[1::2] = level_starts(chains // 2, np.array([largest]))
         if not factors.allowed.all():
             choices = np.argsort(~factors.allowed, axis=1, kind="stable").astype(factors.dtype)
             for row in position:
@@ -131,7 +132,7 @@ class Field:
     def aids(self) -> tuple[str, ...]:
         factors = len(self.is_free) + sum(len(group.scopes) for group in self._factors.groups)
         has_clusters = bool(self._potts and clusters.clusters_pay(self._potts[0]))
-        return ("clusters",) * has_clusters + ("blocks",) * (factors <= blocks.MOST_FACTORS)
+        return ("clusters",) * has_clusters + ("blocks",) * bool(factors <= blocks.MOST_FACTORS and self.is_free.any())
 
     def _is_potts(self, aid: str) -> bool:
         return aid != "blocks" and self._potts is not None

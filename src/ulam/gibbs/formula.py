@@ -158,7 +158,7 @@ class Function:
 
     def _move_reals(self, data: Data, level: Level, walk: Walk) -> Walk:
         def step(k: Array, walk: Walk) -> Walk:
-            stream, free = reals.stepped(data.tuning, k, walk.free, walk.stream)
+            stream, free = reals.stepped(data.tuning, level.is_cold, k, walk.free, walk.stream)
             gain = reals.log_reference(data.tuning, free) - reals.log_reference(data.tuning, walk.free)
             return self._offer(data, level, walk._replace(stream=stream), walk.whole, free, level.weights[1] * gain)
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from ulam.engine import random, subroutine
 from ulam.gibbs.model import Stream
@@ -25,7 +25,8 @@ LEARNING_RATE = 0.3
 
 class Tuning(NamedTuple):
     centre: Any
-    metric: Metric
+    cover: Metric  # of all chains together, for the reference
+    metric: Metric  # of one chain
     step: Any  # of NUTS
     learning_rate: Any  # of each chain's own step; zero once tuning is over
 
@@ -38,7 +39,8 @@ class Gliding(NamedTuple):
 
 
 def blank_tuning(size: int) -> Tuning:
-    return Tuning(np.zeros(size), Metric.of(np.ones(max(1, size))), np.float64(0.5), np.float64(LEARNING_RATE))
+    unit = Metric.of(np.ones(max(1, size)))
+    return Tuning(np.zeros(size), unit, unit, np.float64(0.5), np.float64(LEARNING_RATE))
 
 
 def retuned(old: Tuning, gliding: Gliding, window: np.ndarray) -> tuple[Tuning, bool]:
@@ -47,14 +49,15 @@ def retuned(old: Tuning, gliding: Gliding, window: np.ndarray) -> tuple[Tuning, 
     new = metric.from_draws(late, old.metric)
     is_near = new.is_near(old.metric)
     step = min(2.0, old.step * np.exp(np.median(gliding.log_stretch))) if is_near else 0.5
-    return Tuning(np.median(late, axis=(0, 1)), new, np.float64(step), old.learning_rate), is_near
+    cover = metric.from_draws(late.reshape(1, -1, late.shape[2]), old.cover)
+    return Tuning(late.mean(axis=(0, 1)), cover, new, np.float64(step), old.learning_rate), is_near
 
 
 def log_reference(tuning: Tuning, free: Array) -> Array:
     if not (size := len(free)):
         return jnp.float64(0)
-    scale, _, gains, _ = tuning.metric
-    whitened = tuning.metric._replace(scale=1 / scale, gains=-gains / (1 + gains)).force(free - tuning.centre)
+    scale, _, gains, _ = tuning.cover
+    whitened = tuning.cover._replace(scale=1 / scale, gains=-gains / (1 + gains)).force(free - tuning.centre)
     half = (_FREEDOM + size) / 2
     constant = math.lgamma(half) - math.lgamma(_FREEDOM / 2) - size / 2 * math.log(_FREEDOM * math.pi)
     return constant - jnp.log(scale).sum() - jnp.log1p(gains).sum() - half * jnp.log1p(whitened @ whitened / _FREEDOM)
@@ -63,14 +66,15 @@ def log_reference(tuning: Tuning, free: Array) -> Array:
 def from_reference(tuning: Tuning, key: Array) -> Array:
     normals = random.normal(key, 1, len(tuning.centre) + _FREEDOM)
     spread, extra = normals[:-_FREEDOM], normals[-_FREEDOM:]
-    return tuning.centre + tuning.metric.velocity(spread) * jnp.sqrt(_FREEDOM / (extra @ extra))
+    return tuning.centre + tuning.cover.velocity(spread) * jnp.sqrt(_FREEDOM / (extra @ extra))
 
 
-def stepped(tuning: Tuning, axis: Array, free: Array, stream: Stream) -> tuple[Stream, Array]:
+def stepped(tuning: Tuning, is_cold: Any, axis: Array, free: Array, stream: Stream) -> tuple[Stream, Array]:
     """A step along one whitened axis. Short ones are common, as the whole numbers may leave the reals little room."""
     stream, u = random.next_uniform(stream)
     length = _REACH * (2 * u - 1) * abs(2 * u - 1)
-    return stream, free + tuning.metric.velocity(jnp.where(jnp.arange(len(free)) == axis, length, 0.0))
+    whitened = jnp.where(jnp.arange(len(free)) == axis, length, 0.0)
+    return stream, free + lax.cond(is_cold, tuning.metric.velocity, tuning.cover.velocity, whitened)
 
 
 def glide(

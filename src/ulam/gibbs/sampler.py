@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,8 @@ from ulam.gibbs.field import Field
 from ulam.gibbs.ladder import Kernel, Ladder, Records, Span, blank_sums
 from ulam.gibbs.model import Model
 from ulam.gibbs.tuning import BUDGET, Chains, Tuner
-from ulam.mcmc.sampler import Chunk, Plan, sources_for
+from ulam.mcmc import verdict
+from ulam.mcmc.sampler import Chunk, Plan
 from ulam.targets.starts import Starts
 
 _WATCHED = 2048  # variables of a field, in warm-up
@@ -47,11 +49,10 @@ class Sweeps:
     def start(self, chains: Chains) -> Chains:
         position = starts = chains.position
         if isinstance(self.model, Field) and self.model.has_walls(()):
-            position, is_found = annealing.allowed_states(self.model, chains.keys, position)
-            position = position[sources_for(~is_found)]
-            starts = starts if is_found.all() else position
+            position, are_own = annealing.allowed_states(self.model, chains.keys, position)
+            starts = starts if are_own else position
             chains = chains._replace(position=position, ladder=chains.ladder._replace(states=position[:, None]))
-        chains = chains._replace(began_alike=self.model.is_free & (starts.min(axis=0) == starts.max(axis=0)))
+        chains = chains._replace(began_alike=starts.min(axis=0) == starts.max(axis=0))
         return self.tuner.window(chains) if chains.plan.limit < 0 else self.tuner.fixed(chains)
 
     def advance(self, chains: Chains, count: int) -> tuple[Chains, Chunk]:
@@ -96,10 +97,11 @@ class Sweeps:
         within_budget = 2 * BUDGET * max(1, self._ess / 2000) / (self.tuner.cost(chains) * chains.stride)
         return max(within_budget, 16 * math.ceil(self._ess / len(chains.keys)) if chains.is_mixed else 64)
 
-    def may_be_frozen(self, chains: Chains) -> np.ndarray:
+    def may_be_frozen(self, chains: Chains, given: Any) -> np.ndarray:
         """A variable that never moves is explained if the chains came to its value from others, or by way of the heat."""
         is_exact = self.model.moves(chains.aid, chains.tuning, chains.rungs > 1, False).is_exact
-        return chains.began_alike & (not is_exact and chains.ladder.sums.trips.mean() < 1)
+        is_free = self.model.is_free & (not is_exact and chains.ladder.sums.trips.mean() < 1)
+        return verdict.suspects(self.density.space, chains.began_alike, given) & is_free[self.density.space.counts > 0]
 
     def problems(self, chains: Chains, slow: bool) -> list[Problem]:
         return self.model.problems(chains.ladder.notes)

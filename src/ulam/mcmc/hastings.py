@@ -123,9 +123,8 @@ class Hastings:
         plan = Plan(end=chains.transitions).then("burn", _LONGEST_WINDOW)
         return chains._replace(plan=plan, restarts=chains.restarts + 1)
 
-    def may_be_frozen(self, chains: Chains) -> np.ndarray:
-        """A variable that never moves is explained if the chains came to its value from others."""
-        return (np.ptp(chains.starts, axis=0) == 0) & (self.density.space.counts != 1)
+    def may_be_frozen(self, chains: Chains, given: Any) -> np.ndarray:
+        return verdict.suspects(self.density.space, np.ptp(chains.starts, axis=0) == 0, given)
 
     def problems(self, chains: Chains, slow: bool) -> list[Problem]:
         return [problem for position in chains.undefined_at for problem in verdict.of_undefined(self.density, position)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -68,11 +68,21 @@ def _names(space: Space, bad: np.ndarray, badness: np.ndarray) -> str:
     return ", ".join(names) + f" and {len(found) - 3:,} more" * (len(found) > 3)
 
 
+def suspects(space: Space, began_alike: np.ndarray, is_given: Any) -> np.ndarray:
+    """The whole numbers for which one value in all draws would prove nothing.
+
+    It does prove something if the chains came to it from other values, or if each found it by a search of its own.
+    """
+    counts = space.counts
+    return began_alike[counts > 0] & (counts[counts > 0] > 1) & (is_given | began_alike.all())
+
+
 def of_stillness(kept: Kept, is_suspect: np.ndarray) -> list[Problem]:
-    """For whole numbers that never move, and whose chains have not shown that they could not."""
-    if not (is_suspect := is_suspect & kept.is_whole).any() or kept.length < 4:
+    if not is_suspect.any() or kept.length < 4:
         return []
-    still = is_suspect & (kept.table.min(axis=(1, 2)) == kept.table.max(axis=(1, 2)))
+    still = kept.is_whole
+    still[kept.is_whole] = is_suspect
+    still &= kept.table.min(axis=(1, 2)) == kept.table.max(axis=(1, 2))
     message = (
         f"{_names(kept.space, still, still * 1.0)} never moved, and all chains started alike there, so they may be "
         "frozen and not certain. Start several chains apart, or leave init, warmup and method out."

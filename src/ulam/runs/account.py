@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from ulam.core.errors import Problem
 from ulam.engine.batch import why_slower
 from ulam.gibbs.sampler import Sweeps
@@ -19,9 +21,12 @@ _FINDINGS = {
 
 
 def account(
-    driver: Driver, route: Route, was_chosen: bool, problems: tuple[Problem, ...]
+    driver: Driver, route: Route, was_chosen: bool, starts: np.ndarray, problems: tuple[Problem, ...]
 ) -> tuple[str, dict[str, float], tuple[Problem, ...]]:
-    """The summary's heading, the method's findings, and these problems with any that its findings show."""
+    """The summary's heading, the method's findings, and these problems with any that its findings show.
+
+    `starts` are the user's, with NaN where none was given.
+    """
     sampler, state, kept = driver.sampler, driver.run.state, driver.kept()
     lines, findings = [driver.describe()], {}
     if isinstance(sampler, Independently):
@@ -32,7 +37,10 @@ def account(
         findings = sampler.findings(state)
         lines += [f"It moved on to SMC because {route.why_smc}."] * was_chosen + sampler.modes(state)
     if isinstance(sampler, Sweeps | Hastings) and kept.space.whole:
-        problems = *problems, *verdict.of_stillness(kept, sampler.may_be_frozen(state))
+        problems = (
+            *problems,
+            *verdict.of_stillness(kept, sampler.may_be_frozen(state, ~np.isnan(starts[0, kept.is_whole]))),
+        )
     if (
         isinstance(sampler, Hastings)
         and sampler.is_sure

@@ -279,7 +279,7 @@ class Call:
 
     def _result(self, driver: Driver, method: AnyMethod, route: Route, problems: tuple[Problem, ...]) -> Result:
         sampler, density, kept = driver.sampler, driver.sampler.density, driver.kept()
-        heading, findings, problems = account(driver, route, self.job.method is None, problems)
+        heading, findings, problems = account(driver, route, self.job.method is None, self._starts, problems)
         if isinstance(method, Rejection) and method.proposal is not None:
             method = replace(method, log_bound=findings["log_bound"])
         setup = self.job.setup() | {

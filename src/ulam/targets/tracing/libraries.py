@@ -36,7 +36,9 @@ class Function:
             escape("writes a parameter into an array of real numbers")
         if "out" in kwargs or not is_traced(values) or any(isinstance(value, Selection) for value in values):
             result = getattr(self._function, self._method)(*args, **kwargs)
-            return _writable(result) if self._is_eager and name in _MAKERS else result
+            if self._is_eager and name in _MAKERS:
+                result = _writable(result)
+            return result.view(EagerData) if self._is_eager and type(result) is np.ndarray else result
         if name == "fill_diagonal":
             return operator.setitem(args[0], (np.arange(min(args[0].shape)),) * args[0].ndim, *values[1:])
         result = forward(self._function, args, kwargs, self._method)
@@ -74,6 +76,13 @@ class Data(np.ndarray):
 class EagerData(Data):
     def copy(self, order: Any = "C") -> Any:
         return _writable(super().copy(order))
+
+
+class Numbers(list):
+    """A list that takes a traced index."""
+
+    def __getitem__(self, index: Any) -> Any:
+        return writable(np.array(self))[index] if is_traced(index) else super().__getitem__(index)
 
 
 def _float_type(original: type) -> type:

@@ -117,6 +117,8 @@ class StandIns:
         return self._function(value) if isinstance(value, FunctionType) else value
 
     def _container(self, value: Any) -> Any:
+        if self.mode is Mode.EAGER and type(value) is list and value and all(isinstance(x, Real) for x in value):
+            return libraries.Numbers(value)
         if len(value) > _MOST_ITEMS or isinstance(value, set):
             return copying.copy(value)
         if isinstance(value, tuple):

@@ -1,0 +1,123 @@
+"""Denoise a photograph with a prior that is learnt from the photograph itself.
+
+A patch, less its mean, is a draw from one of several Gaussians, plus white noise. Stochastic EM fits them: draw each
+patch's label, then refit. A pixel's estimate averages the posterior means of all the patches that hold it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+_SIDES = 8, 6  # of a patch, in grey and in colour
+_COMPONENTS = 32
+_FITTED = 80_000  # patches; the first rounds take a third of them
+_ROUNDS = 12
+_BATCH = 4096
+
+
+class Mixture(NamedTuple):
+    """In units of the noise. Each component has only the directions in which it stands out from the noise."""
+
+    directions: np.ndarray  # (direction, size), component by component
+    gains: np.ndarray  # the share of each direction's variance that is signal
+    members: np.ndarray  # (direction, component): 1 where it belongs
+    log_weights: np.ndarray  # with the determinants
+
+    def posterior(self, patches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The chances of the labels, and the projections on all directions."""
+        projections = patches @ self.directions.T
+        logs = np.square(projections) @ (self.members * self.gains[:, None] / 2) + self.log_weights
+        chances = np.exp(logs - logs.max(axis=1, keepdims=True))
+        return chances / chances.sum(axis=1, keepdims=True), projections
+
+
+def windows_of(image: np.ndarray) -> np.ndarray:
+    """A view `(row, column, channel, down, across)` of all patches of an image `(height, width, channel)`."""
+    side = _SIDES[image.shape[2] > 1]
+    return sliding_window_view(image, [min(side, max(1, length // 2)) for length in image.shape[:2]], axis=(0, 1))
+
+
+def some_patches(image: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """`(patch, channel, pixel)`, in random order."""
+    windows = windows_of(image)
+    total = windows.shape[0] * windows.shape[1]
+    rows, columns = np.divmod(rng.choice(total, min(count, total), replace=False), windows.shape[1])
+    return windows[rows, columns].reshape(len(rows), image.shape[2], -1)
+
+
+def centred(patches: np.ndarray) -> np.ndarray:
+    return (patches - patches.mean(axis=2, keepdims=True)).reshape(len(patches), -1)
+
+
+def _refit(patches: np.ndarray, labels: np.ndarray) -> Mixture:
+    directions, gains, owners, log_weights = [], [], [], []
+    for owner, label in enumerate(np.unique(labels)):
+        own = patches[labels == label]
+        variances, vectors = np.linalg.eigh(own.T @ own / len(own))
+        # Noise alone spreads the eigenvalues up to an edge, and pushes those beyond it further (Marchenko and Pastur).
+        ratio = patches.shape[1] / len(own)
+        is_signal = variances > (1 + np.sqrt(ratio)) ** 2
+        excess = variances[is_signal] - 1 - ratio
+        signal = (excess + np.sqrt(np.maximum(excess**2 - 4 * ratio, 0))) / 2
+        gain = np.maximum(signal - ratio / signal, 0) / (signal + 1 + ratio + ratio / signal)
+        directions.append(vectors.T[is_signal])
+        gains.append(gain)
+        owners += [owner] * len(gain)
+        log_weights.append(np.log(len(own)) + np.log(np.maximum(1 - gain, 1e-16)).sum() / 2)
+    members = np.equal.outer(owners, np.arange(len(log_weights))).astype(float)
+    return Mixture(np.vstack(directions), np.concatenate(gains), members, np.array(log_weights))
+
+
+def _first_labels(patches: np.ndarray, shape: tuple[int, ...], count: int) -> np.ndarray:
+    """By contrast, and by the direction of the edges."""
+    grey = patches.reshape(len(patches), *shape).mean(axis=1)
+    falling, rising = grey[:, 1:, 1:] - grey[:, :-1, :-1], grey[:, 1:, :-1] - grey[:, :-1, 1:]
+    angles = np.angle(((falling + 1j * rising) ** 2).sum(axis=(1, 2))) / (2 * np.pi) % 1
+    turns = max(1, count // 4)
+    ranks = np.einsum("ij,ij->i", patches, patches).argsort().argsort() / len(patches)
+    return np.floor(ranks**2 * -(-count // turns)).astype(int) * turns + np.floor(angles * turns).astype(int)
+
+
+def _fit(image: np.ndarray, rng: np.random.Generator, report: Callable[[str, float, float], None]) -> Mixture:
+    patches = centred(some_patches(image, _FITTED, rng))
+    count = int(np.clip(len(patches) // (6 * patches.shape[1]), 1, _COMPONENTS))
+    mixture = _refit(patches, _first_labels(patches, windows_of(image).shape[2:], count))
+    for done in range(_ROUNDS):
+        used = patches if done >= _ROUNDS - 3 else patches[done % 3 :: 3 if len(patches) > _FITTED / 2 else 1]
+        chances = np.vstack([mixture.posterior(used[k : k + _BATCH])[0] for k in range(0, len(used), _BATCH)])
+        mixture = _refit(used, (chances.cumsum(axis=1)[:, :-1] < rng.random((len(used), 1))).sum(axis=1))
+        report("Learning patches", done + 1, _ROUNDS)
+    return mixture
+
+
+def restore(
+    image: np.ndarray, rng: np.random.Generator, report: Callable[[str, float, float], None]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The estimate of an image `(height, width, channel)` whose noise has deviation 1, and its own deviation."""
+    mixture, windows = _fit(image, rng, report), windows_of(image)
+    rows, columns, channels, down, across = windows.shape
+    # Of each number of a patch, given its label. The patch's mean has no prior.
+    variances = mixture.members.T @ (mixture.gains[:, None] * mixture.directions**2) + 1 / (down * across)
+    scaled, sums = mixture.gains[:, None] * mixture.directions, np.zeros((2, *image.shape))
+    weights, step = np.zeros(image.shape[:2]), max(1, _BATCH // columns)
+    for top in range(0, rows, step):
+        patches = windows[top : top + step].reshape(-1, channels, down * across)
+        noisy = centred(patches)
+        chances, projections = mixture.posterior(noisy)
+        projections *= chances @ mixture.members.T
+        means, spreads = projections @ scaled + (patches.reshape(noisy.shape) - noisy), chances @ variances
+        trust = 1 / spreads.mean(axis=1).reshape(-1, columns)
+        terms = (
+            np.stack([means, spreads]).reshape(2, -1, columns, channels, down, across) * trust[:, :, None, None, None]
+        )
+        for i, j in np.ndindex(down, across):
+            place = slice(top + i, top + i + len(trust)), slice(j, j + columns)
+            sums[:, *place] += terms[..., i, j]
+            weights[place] += trust
+        report("Denoising", top + len(trust), rows)
+    estimate, variance = sums / weights[..., None]
+    return estimate, np.sqrt(variance)

@@ -1,0 +1,67 @@
+"""Check an image, and tell one of labels from a photograph."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ulam.core.errors import InputError
+
+MOST_NUMBERS = 1 << 27  # pixels times channels, or times labels
+_MOST_LABELS, _MOST_GUESSED = 256, 64
+
+
+def as_image(image: Any) -> np.ndarray:
+    try:
+        array = np.asarray(image)
+    except ValueError:
+        raise InputError("image must be an array, but has rows of different lengths.") from None
+    if array.dtype.kind not in "biuf":
+        advice = "Read a file first, as with np.asarray(PIL.Image.open(path))"
+        raise InputError(f"image must be an array of numbers or booleans, but is {image!r:.60}. {advice}.")
+    if array.ndim not in (2, 3) or not array.size or array.shape[2:] > (4,):
+        raise InputError(
+            f"image must have shape (height, width), or (height, width, channels) with 1 to 4 channels, but has shape "
+            f"{array.shape}."
+        )
+    check_room(array.size, "channels")
+    if array.dtype.kind == "f" and not (is_finite := np.isfinite(array)).all():
+        place = tuple(map(int, np.unravel_index(is_finite.argmin(), array.shape)))
+        raise InputError(f"image must be finite, but is {array[place]} at {place}. Fill in the missing pixels.")
+    return array
+
+
+def check_room(numbers: int, layers: str) -> None:
+    if numbers > MOST_NUMBERS:
+        raise InputError(
+            f"An image's pixels times its {layers} may be at most {MOST_NUMBERS:,}, but are {numbers:,}. Cut it into parts."
+        )
+
+
+def as_labels(image: np.ndarray, is_asked: bool) -> tuple[np.ndarray, np.ndarray] | None:
+    """The distinct values or colours in order, and each pixel's number among them; or None for a photograph."""
+    most, rows = _MOST_LABELS if is_asked else _MOST_GUESSED, image.reshape(-1, *image.shape[2:])
+    if image.dtype == bool and image.ndim == 2:
+        return np.array([False, True]), image.astype(np.intp)
+    if len(np.unique(rows[:: len(rows) // 4096 + 1], axis=0)) <= most:
+        numbers = np.zeros(len(rows), np.intp)
+        for channel in rows.reshape(len(rows), -1).T:
+            levels = np.unique(channel)
+            _, firsts, numbers = np.unique(numbers * len(levels) + levels.searchsorted(channel), True, True)
+        labels = numbers.reshape(image.shape[:2])
+        if len(firsts) <= most and (is_asked or not _has_shades(labels, len(firsts))):
+            return rows[firsts], labels
+    if is_asked:
+        raise InputError(
+            f"An image may have at most {most} labels, but this has more distinct values. Leave labels out."
+        )
+    return None
+
+
+def _has_shades(labels: np.ndarray, count: int) -> bool:
+    """Noise moves a shade to one nearby, and does so nearly everywhere; it moves a label to any other, here and there."""
+    steps = abs(np.concatenate([np.diff(labels, axis=axis).ravel() for axis in (0, 1)]))
+    if count < 5 or (steps == 0).mean() > 0.6:
+        return False
+    return 2 * count > labels.size or steps[steps > 0].mean() < 0.7 * (count + 1) / 3
