@@ -1,10 +1,10 @@
 """Site updates a second beside dwave-samplers and THRML, and ulam's time and memory for each site as fields grow."""
 
 import argparse
-import resource
 import subprocess
 import sys
 import time
+import tracemalloc
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -85,7 +85,7 @@ def thrml_rate(count, edges, couplings, values=2):
     program = thrml.FactorSamplingProgram(thrml.BlockGibbsSpec(blocks, []), [rule] * len(blocks), [factor], [])
     best, rng = 0.0, np.random.default_rng(0)
     for chains in (1, 4, 16):
-        sweeps = max(4, WORK // 8 // values**2 * 2 // (count * chains))
+        sweeps = max(4, WORK // 8 // values**2 // (count * chains))
         schedule = thrml.SamplingSchedule(sweeps, 1, 1)
         run = jax.jit(jax.vmap(lambda key, x, s=schedule: thrml.sample_states(key, program, s, x, [], blocks[:1])))
         kind = bool if values == 2 else np.uint8
@@ -114,9 +114,7 @@ def compare():
             *(own_rate(build, count, k, WORK // 4) for k in (4, 2, 1)),
         )
         ratios = ", ".join(f"{rate / max(peers):.1f}" for rate in (second, first, *(rates[1] for rates in others)))
-        print(
-            f"{name}: ulam {second / 1e6:.0f}, dwave {peers[0] / 1e6:.0f}, THRML {peers[1] / 1e6:.0f} million a second."
-        )
+        print(f"{name}: ulam {second / 1e6:.0f}, dwave {peers[0] / 1e6:.0f}, THRML {peers[1] / 1e6:.0f} million/s")
         print(f"  Ratios for a second call, a first, every sweep kept, and 4, 2 and 1 chains: {ratios}", flush=True)
     edges = lattices.torus_edges(64, 64)
     _, own = own_rate(
@@ -129,13 +127,14 @@ def compare():
 
 
 def grow(length):
-    """In a process of its own. Each size gets 200 sweeps of 16 chains, once the code for it is compiled."""
+    """In a process of its own. Each size gets 200 sweeps of 16 chains. The memory is the peak of all arrays."""
     count, options = length**2, {"warmup": 100, "draws": 4, "thin": 25, "rng": 1}
-    ulam.sample(lattices.ferromagnet(8, 0.3), **options)
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    times = [seconds(lambda: ulam.sample(lattices.ferromagnet(length, 0.3), **options)) for _ in range(2)]
-    memory = 1024 * (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
-    print(f"{count:,} sites: {times[1] / (3200 * count) * 1e9:.2f} ns an update, {memory / count:.0f} bytes a site")
+    first = seconds(lambda: ulam.sample(lattices.ferromagnet(length, 0.3), **options))
+    second = seconds(lambda: ulam.sample(lattices.ferromagnet(length, 0.3), **options))
+    tracemalloc.start()
+    ulam.sample(lattices.ferromagnet(length, 0.3), **options)
+    pace, memory = second / (3200 * count) * 1e9, tracemalloc.get_traced_memory()[1] / count
+    print(f"{count:,} sites: {first:.2f} s, then {second:.2f} s: {pace:.2f} ns an update, {memory:.0f} bytes a site")
 
 
 if __name__ == "__main__":

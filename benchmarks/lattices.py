@@ -31,7 +31,8 @@ def kaufman_log_z(length, coupling):
     gammas[0] = 2 * coupling + np.log(np.tanh(coupling))
     factors = np.array([2 * f(length * gammas[k::2] / 2) for k in (0, 1) for f in (np.cosh, np.sinh)])
     with np.errstate(divide="ignore"):
-        products = special.logsumexp(np.log(abs(factors)).sum(axis=1), b=np.sign(factors).prod(axis=1))
+        logs = np.log(abs(factors)).sum(axis=1)
+    products = logs.max() + np.log(np.sign(factors).prod(axis=1) @ np.exp(logs - logs.max()))
     return products + length**2 / 2 * np.log(2 * np.sinh(2 * coupling)) - np.log(2)
 
 

@@ -13,6 +13,8 @@ PAGES = [
     "distributions",
     "integrals",
     "evidence",
+    "discrete",
+    "denoising",
     "filters",
     "slow-densities",
     "problems",

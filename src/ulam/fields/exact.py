@@ -46,7 +46,7 @@ class Elimination:
 
     def _forward(self, eliminate: Callable[[np.ndarray], tuple[np.ndarray, Any]]) -> tuple[float, list[Any]]:
         """`eliminate` takes away the first axis of a bucket's table, and gives what the way back will need."""
-        total, messages, notes = self._constant, {}, []
+        total, messages, notes = self._constant, dict[int, Any](), []
         for k, (variable, factors, children, separator) in enumerate(self._buckets):
             axes = [variable, *separator]
             table = _aligned([variable], self._factors.unary[variable, self._values[variable]], axes)

@@ -110,7 +110,7 @@ class Factors:
 
 def no_state(evidence: str) -> InputError:
     return InputError(
-        f"A field must allow some state, but {evidence}. Check the evidence, and the zeros in the tables (-inf in logs)."
+        f"A field must allow some state, but {evidence}. Check the evidence, and the tables' zeros (-inf in logs)."
     )
 
 

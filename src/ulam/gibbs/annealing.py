@@ -79,7 +79,7 @@ def best_state(factors: Factors, goal: Goal, rng: np.random.Generator) -> tuple[
         for state in states[np.argsort(-lp)][: np.count_nonzero(lp > -np.inf)]:
             best = _fused(factors, best, state)
         highest = float(factors.log_density(best))
-        # In a large field no chain is right everywhere, but each is in most places. Then a round that adds nothing counts.
+        # In a large field no one chain is right everywhere, so a round that adds nothing counts too.
         slack = 1e-9 * (1 + abs(highest))
         agreeing = 0 if highest > before + slack else agreeing + max(1, int(np.sum(lp > highest - slack)))
         goal.report("Annealing", agreeing, _AGREEING)

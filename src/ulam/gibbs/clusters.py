@@ -76,7 +76,7 @@ def flip_clusters(bonds: Bonds, beta: Array, state: Array, stream: Stream) -> tu
 
 
 def clusters_pay(bonds: Bonds) -> bool:
-    """Whether the couplings are nearly free of frustration. If not, one cluster spans everything while it is still hot."""
+    """Whether the couplings are nearly free of frustration. If not, one cluster soon spans everything."""
     from scipy.sparse import coo_array, csgraph
 
     (count, k), is_against = bonds.unary.shape, bonds.couplings < 0

@@ -88,7 +88,7 @@ class FieldDensity(Density):
             position[:] = given
             if (is_ruled_out := self.values(position[: len(given)]) == -np.inf).any():
                 raise InputError(
-                    f"init must be a state that the field and its evidence allow, but start {is_ruled_out.argmax()} is not."
+                    f"init must be a state that the field allows, but start {is_ruled_out.argmax()} is not."
                 )
             return starts
         largest = factors.unary.shape[1]

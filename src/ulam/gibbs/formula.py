@@ -154,7 +154,8 @@ class Function:
         lp, notes = self._try(data, level.is_cold, whole, free, walk.notes)
         stream, u = random.next_uniform(walk.stream)
         is_taken = u < jnp.exp(level.weights[0] * (lp - walk.lp) + log_ratio)
-        return Walk(*(jnp.where(is_taken, new, old) for new, old in zip((whole, free, lp), walk)), notes, stream)
+        whole, free, lp = (jnp.where(is_taken, new, old) for new, old in zip((whole, free, lp), walk[:3]))
+        return Walk(whole, free, lp, notes, stream)
 
     def _move_reals(self, data: Data, level: Level, walk: Walk) -> Walk:
         def step(k: Array, walk: Walk) -> Walk:

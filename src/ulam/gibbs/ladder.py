@@ -140,7 +140,7 @@ class Kernel:
         )
         options: dict[str, Any] = {"engine": "lanes", "alone": np.inf} if is_in_python else {}
         self._batched = model.density.kernel(
-            (type(moves.form), moves.form, layout, self._width, requested_engine()),
+            (type(moves.form).__name__, moves.form, layout, self._width, requested_engine()),
             lambda: Batched(partial(run, moves.form, self._capacity), *arguments, width=self._width, **options),
         )
         self.engine, self.reason = ("python", "") if is_in_python else (self._batched.engine, self._batched.reason)

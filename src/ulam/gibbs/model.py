@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -23,7 +23,7 @@ class Level(NamedTuple):
     is_hottest: Any  # whether it is the reference, whose constant is known
 
 
-class Form(Protocol):
+class Form(Hashable, Protocol):
     """JAX functions of one chain. Equal forms do the same, and hold no data."""
 
     def move(self, data: Any, level: Level, state: Array, notes: Any, stream: Stream) -> tuple[Array, Any, Stream]:

@@ -36,7 +36,7 @@ class Network(NamedTuple):
 
 
 class Potts(NamedTuple):
-    """If it `multiplies`, the rows hold weights and not their logs. That needs no exponentials, but cannot be heated."""
+    """If it `multiplies`, the rows hold weights, not logs. That needs no exponentials, but cannot be heated."""
 
     values: int
     multiplies: bool
@@ -119,13 +119,17 @@ def bonds_of(factors: Factors) -> tuple[Bonds, float] | None:
         constant += float(ones @ np.broadcast_to(scales * base, len(ones)))
         couplings.append(np.multiply(ones, scales * coupling, out=ones))
     scopes = [np.empty((0, 2), np.int32), *(group.scopes for group in factors.groups)]
-    edges, strengths = (parts[1] if len(parts) == 2 else np.concatenate(parts) for parts in (scopes, couplings))
-    return Bonds(edges.view(np.uint32), strengths, unary), constant
+    return Bonds(_joined(scopes).view(np.uint32), _joined(couplings), unary), constant
+
+
+def _joined(parts: list[np.ndarray]) -> np.ndarray:
+    """The first is empty. A lone other one is not copied."""
+    return parts[1] if len(parts) == 2 else np.concatenate(parts)
 
 
 def can_multiply(bonds: Bonds) -> bool:
     count, strengths = len(bonds.unary), abs(bonds.couplings)
-    return bool(sum(np.bincount(ends, strengths, count) for ends in bonds.edges.T).max() < _LARGEST_LOG / 3)
+    return bool(np.max(sum(np.bincount(ends, strengths, count) for ends in bonds.edges.T)) < _LARGEST_LOG / 3)
 
 
 def rows_of(bonds: Bonds, is_free: np.ndarray, multiplies: bool) -> tuple[Rows, ...]:

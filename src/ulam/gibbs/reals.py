@@ -93,8 +93,8 @@ def glide(
         return leapfrog.plain_step(lambda data, x: value_and_gradient(data, whole, x), dynamics, start, step)
 
     usual, dynamics = NUTS(), leapfrog.Dynamics(data, tuning.metric, jnp.float64(TOLERANCE), jnp.int64(HALVINGS))
-    counts = map(jnp.int64, (0, 1, usual.max_depth, 1))
-    settings = nuts.Settings(dynamics, *counts, usual.target_accept, tuning.learning_rate, jnp.inf)
+    first, one, depth = map(jnp.int64, (0, 1, usual.max_depth))
+    settings = nuts.Settings(dynamics, first, one, depth, one, usual.target_accept, tuning.learning_rate, jnp.inf)
     chain = nuts.Chain(key, free, tuning.step * jnp.exp(so_far.log_stretch))
     positions, records, step, _ = nuts.run(partial(_holding, advance, whole), 1, settings, chain)
     record = nuts.Record(*records[0])

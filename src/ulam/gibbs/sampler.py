@@ -98,7 +98,7 @@ class Sweeps:
         return max(within_budget, 16 * math.ceil(self._ess / len(chains.keys)) if chains.is_mixed else 64)
 
     def may_be_frozen(self, chains: Chains, given: Any) -> np.ndarray:
-        """A variable that never moves is explained if the chains came to its value from others, or by way of the heat."""
+        """Exact blocks, or trips from the hottest level, would have moved any variable that can move."""
         is_exact = self.model.moves(chains.aid, chains.tuning, chains.rungs > 1, False).is_exact
         is_free = self.model.is_free & (not is_exact and chains.ladder.sums.trips.mean() < 1)
         return verdict.suspects(self.density.space, chains.began_alike, given) & is_free[self.density.space.counts > 0]

@@ -182,7 +182,7 @@ def scopes_of(script: Script) -> list[list[int]]:
 def block_script(plain: Script, blocks: Sequence[Sequence[Bucket]]) -> tuple[Script, int]:
     """The script that draws each block in turn, and the room that its messages need."""
     offsets, ends, variables, strides = (array.tolist() for array in plain.layout)
-    sizes, steps, inputs, room = plain.sizes.tolist(), [], [], 0
+    sizes, steps, inputs, room = plain.sizes.tolist(), [], list[tuple[int, int]](), 0
     for block in blocks:
         first_message, used, draws = len(offsets), 0, []
         for variable, factors, children, separator in block:

@@ -91,7 +91,7 @@ class Tuner(NamedTuple):
         spread = _spread(chains.seen, len(self.watched))
         chains = chains._replace(is_mixed=spread < _MIXED)
         if not chains.is_mixed:
-            other = self.escalated(chains) if chains.stride >= _PATIENCE else None
+            other = self.escalated(chains, spread) if chains.stride >= _PATIENCE else None
             return self.window(other) if other else self._longer(chains)
         is_stuck = (np.ptp(positions, axis=(0, 1)) == 0) & model.is_free[self.watched]
         if chains.rungs == 1 and (other := self._precaution(chains, is_stuck.any())):
@@ -117,17 +117,19 @@ class Tuner(NamedTuple):
             self.window(longer) if longer.stride <= _LONGEST_STRIDE and self._affords(longer) else self.finished(chains)
         )
 
-    def escalated(self, chains: Chains) -> Chains | None:
-        """With the next kind of help, if there is one that can be afforded."""
-        aids = self.model.aids
+    def escalated(self, chains: Chains, spread: float = math.inf) -> Chains | None:
+        """With the next kind of help, if it can be afforded, and promises a draw for less than going on would take."""
+        aids, present = self.model.aids, chains.stride * self.cost(chains)
         if chains.rungs > 1:
-            # Cheap sweeps have their turn, until a transition costs as much as a patient one with the aid would.
             aided = chains._replace(aid=aids[-1], stride=1) if aids and not chains.aid else None
-            return aided if aided and chains.stride * self.cost(chains) > 2 * _PATIENCE * self.cost(aided) else None
+            return aided if aided and present > 2 * _PATIENCE * self.cost(aided) else None
+        present *= spread / _MIXED
         if aids and not chains.aid:
-            return chains._replace(aid=aids[0], stride=1)
+            aided = chains._replace(aid=aids[0], stride=1)
+            return aided if present > 4 * self.cost(aided) else None
         other = self._tempered(chains, BUDGET / 2)
-        return other if self.may_temper and self._ladder_cost(other) < BUDGET else None
+        whole = self._ladder_cost(other)
+        return other if self.may_temper and whole < BUDGET and present > whole / 4 else None
 
     def _precaution(self, chains: Chains, is_stuck: bool) -> Chains | None:
         model = self.model

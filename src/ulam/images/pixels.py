@@ -35,7 +35,7 @@ def as_image(image: Any) -> np.ndarray:
 def check_room(numbers: int, layers: str) -> None:
     if numbers > MOST_NUMBERS:
         raise InputError(
-            f"An image's pixels times its {layers} may be at most {MOST_NUMBERS:,}, but are {numbers:,}. Cut it into parts."
+            f"An image's pixels times its {layers} may be at most {MOST_NUMBERS:,}, but are {numbers:,}. Cut it up."
         )
 
 
@@ -60,7 +60,7 @@ def as_labels(image: np.ndarray, is_asked: bool) -> tuple[np.ndarray, np.ndarray
 
 
 def _has_shades(labels: np.ndarray, count: int) -> bool:
-    """Noise moves a shade to one nearby, and does so nearly everywhere; it moves a label to any other, here and there."""
+    """Noise moves a shade to one nearby, nearly everywhere. It moves a label to any other, here and there."""
     steps = abs(np.concatenate([np.diff(labels, axis=axis).ravel() for axis in (0, 1)]))
     if count < 5 or (steps == 0).mean() > 0.6:
         return False

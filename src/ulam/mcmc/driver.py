@@ -104,7 +104,7 @@ class Driver:
             return self._cut_short("interrupted", "Ctrl-C stopped the run", "Run it again"), *self._mixing(goal)
 
     def pass_over(self, length: int) -> str:
-        """Tune, and go on to `length` transitions after that, keeping none. It returns what cut it short, if anything."""
+        """Tune, and go on to `length` transitions after that, keeping none. Returns what cut it short, if anything."""
         try:
             with interrupts.noted():
                 self._tune()
@@ -276,6 +276,7 @@ def check_room(space: Space, chains: int, *, draws: int | None = None, ess: floa
     most = longest_run(space, chains)
     if (draws or max(4, ess / chains / 4)) > most:
         raise InputError(
-            f"A run keeps at most {4 if space.is_compact else 1} GB of draws, which is {most:,} for each of {chains:,} chains of this space. "
-            f"Ask for fewer chains or {'draws' if draws else 'a smaller ess'}, and use thin= if they mix slowly."
+            f"A run keeps at most {4 if space.is_compact else 1} GB of draws, which is {most:,} for each of {chains:,} "
+            f"chains of this space. Ask for fewer chains or {'draws' if draws else 'a smaller ess'}, and use "
+            "thin= if they mix slowly."
         )

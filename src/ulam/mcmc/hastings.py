@@ -34,7 +34,7 @@ class Chains(NamedTuple):
 class Hastings:
     """The density's space must be plain, and the proposal compiled already if it can be.
 
-    A proposal that `is_sure` keeps the density by itself, as conditional draws do, and is taken wherever that is positive.
+    A proposal that `is_sure` keeps the density by itself, as conditional draws do, so only zero density refuses it.
     """
 
     def __init__(self, density: Density, proposal: Proposal, name: str, is_sure: bool = False) -> None:

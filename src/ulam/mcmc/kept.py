@@ -18,7 +18,7 @@ from ulam.stats.discrete import diagnose_by_moments
 from ulam.targets.density import Witness
 
 _CHECKED_ROWS = 4
-_MOST_RANKED = 1 << 22  # numbers of a field; more would take longer to sort than they took to draw
+_MOST_RANKED = 512  # variables of a field. Sorting their draws takes longer than making them.
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ class Kept:
 
     def diagnose(self, rows: Any) -> Diagnostics:
         """A whole number may rightly stay at one value. That is for `verdict.of_stillness` to judge."""
-        is_vast = self.space.is_compact and self.table.size > _MOST_RANKED
+        is_vast = self.space.is_compact and len(self.table) > _MOST_RANKED
         found = (diagnose_by_moments if is_vast else diagnose)(self.unrolled[rows])
         return self._excused(found, self.is_whole[rows]) if self.space.whole else found
 
@@ -129,7 +129,7 @@ class Kept:
 
     @cached_property
     def watched(self) -> Diagnostics:
-        """The same; and last, if there are only whole numbers, those of the log density, which shows their joint drift."""
+        """The same; and last, if there are only whole numbers, those of the log density, for their joint drift."""
         if len(self.table) == 1 or not self.is_whole.all():
             return self.diagnostics
         lp = self.stats["lp"][None]

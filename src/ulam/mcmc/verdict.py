@@ -63,7 +63,10 @@ def of_mixing(kept: Kept, ess: float, limit: float) -> list[Problem]:
 def _names(space: Space, bad: np.ndarray, badness: np.ndarray) -> str:
     """The worst few. One beyond the last label is the log density."""
     labels, found = space.labels, np.flatnonzero(bad)
-    worst = found[np.argsort(-badness[found], kind="stable")[:3]]
+    scores = np.nan_to_num(badness[found])
+    third = np.partition(scores, -3)[-3] if len(found) > 3 else -np.inf
+    candidates = found[scores >= third]
+    worst = candidates[np.argsort(-badness[candidates], kind="stable")[:3]]
     names = (labels[k] if k < len(labels) else "the log density" for k in worst)
     return ", ".join(names) + f" and {len(found) - 3:,} more" * (len(found) > 3)
 

@@ -47,8 +47,8 @@ def account(
         and (refused := 1 - kept.stats["acceptance_rate"].mean()) > 1e-3
     ):
         message = (
-            f"In {refused:.1%} of the sweeps the conditionals drew a point of zero density, and were refused. They must "
-            "belong to log_density and its space: check their formulas."
+            f"In {refused:.1%} of the sweeps the conditionals drew a point of zero density, and were refused. They "
+            "must belong to log_density and its space: check their formulas."
         )
         problems = *problems, Problem("conditionals", message)
     if route.other_modes:

@@ -41,8 +41,8 @@ def discrete_constant(call: Call, goal: Goal, may_be_exact: bool) -> Estimate:
         return elimination.log_z()
     if (size := call.job.caller.user.space.size) > _MOST_VARIABLES:
         raise InputError(
-            f"Tempering finds log Z for at most {_MOST_VARIABLES:,} variables, as its work grows with their square, but "
-            f"this has {size:,}. Use a smaller piece."
+            f"Tempering finds log Z for at most {_MOST_VARIABLES:,} variables, as its work grows with their square, "
+            f"but this has {size:,}. Use a smaller piece."
         )
     return call.constant_by_sweeps(goal)
 

@@ -11,7 +11,7 @@ _BLOCK = 1 << 13  # quantities at a time
 
 
 def diagnose_by_moments(draws: np.ndarray) -> Diagnostics:
-    """For `(quantity, chain, draw)`: the split R-hat, and the ESS that the scatter of the half chains' means implies."""
+    """For `(quantity, chain, draw)`: the split R-hat, and the ESS that the half chains' scatter implies."""
     count, chains, length = draws.shape
     half, found = length // 2, np.full((2, count), np.nan)
     largest = int(draws.max())

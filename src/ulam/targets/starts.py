@@ -52,7 +52,7 @@ def find_starts(
 
 
 def level_starts(count: int, values: np.ndarray) -> np.ndarray:
-    """Starts with all whole numbers alike, from the lowest to the highest. Random ones could all miss an ordered phase."""
+    """Starts with all whole numbers alike, from low to high. Random ones could all miss an ordered phase."""
     return np.floor(np.outer(np.linspace(0, 1, count), values - 1) + 0.5)
 
 

@@ -101,6 +101,9 @@ class Value:
 
     def choose(self, yes: Operand, no: Operand) -> Value:
         yes, no = self.code.match(yes, no, varying=self.varying)
+        if self.varying and self.code.width == 1 and yes.dtype == FLOAT:  # x86 would branch, and often guess wrong.
+            bits, others = yes.bits_as(INT), no.bits_as(INT)
+            return (others ^ ((bits ^ others) & self.bits_as(INT))).bits_as(FLOAT)
         return yes.like(f"select {self.flag()}, {yes}, {no}")
 
     def fused(self, factor: Operand, term: Operand) -> Value:
