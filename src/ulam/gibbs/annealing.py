@@ -23,7 +23,7 @@ class Annealer:
 
     def __init__(self, model: Field, aid: str, keys: np.ndarray, position: np.ndarray, coldest: float) -> None:
         self._model, self._aid, self._keys, self._stage = model, aid, keys, 1
-        self._moves, count = model.moves(aid, None, True, False), len(keys)
+        self._moves, count = model.moves(aid, None, 0, False), len(keys)
         self._ladder = Ladder(
             position[:, None], np.zeros((count, 1)), blank_sums(count, 1), model.blank_notes(aid, count, False)
         )
@@ -57,7 +57,7 @@ def allowed_states(model: Field, keys: np.ndarray, position: np.ndarray) -> tupl
         states, lp = annealer.round()
         is_new, rounds = (lp > -np.inf) & ~is_found, rounds + 1
         position[is_new], is_found = states[is_new], is_found | is_new
-        if not is_found.any() and model.moves(model.first_aid, None, True, False).is_exact:
+        if not is_found.any() and model.moves(model.first_aid, None, 0, False).is_exact:
             raise no_state("every state breaks one of its zeros")
     if not is_found.any():
         raise no_state("a long search found none. If you know one, pass it as init=")

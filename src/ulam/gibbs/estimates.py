@@ -108,9 +108,12 @@ def _refine(
             if goal.is_open_ended
             else sampler.affordable(chains)
         )
-        if cause or shortfall <= (1 if len(stages) > 2 else _MARGIN) or room < 1.1 * length:
+        margin = (
+            1 if np.ndim(error) or len(stages) > 3 else _MARGIN
+        )  # The largest of many errors errs on the safe side.
+        if cause or shortfall <= margin or room < 1.1 * length:
             break
-        length = math.ceil(min(room, length * float(np.clip(1.1 * (shortfall / _MARGIN) ** 2, 1.5, 16))))
+        length = math.ceil(min(room, length * float(np.clip((shortfall / margin) ** 2, 1.2, 4))))
     if is_early:
         problems = [Problem(cause, f"The run was stopped in warm-up, so {name} may be far off. Allow it more time.")]
     else:

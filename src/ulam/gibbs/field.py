@@ -23,6 +23,7 @@ from ulam.targets.starts import Starts, level_starts
 
 _kernels: Recent[Any] = Recent(64)
 _FIRM = 1e6  # how many times the widest table's range a broken zero costs at the coldest level
+_MOST_WEIGHTS = 1 << 21  # of all levels; more would be slower to read than to compute
 _MOST_PRECISE = 1 << 22  # tallies of all chains, beyond which they are kept in single precision
 
 
@@ -137,13 +138,18 @@ class Field:
     def _is_potts(self, aid: str) -> bool:
         return aid != "blocks" and self._potts is not None
 
-    def moves(self, aid: str, tuning: Any, is_heated: bool, tallies: bool) -> Moves:
+    def moves(self, aid: str, tuning: Any, rungs: int, tallies: bool) -> Moves:
         count, k = self._factors.unary.shape
         if self._potts and self._is_potts(aid):
             bonds, _ = self._potts
-            multiplies = not is_heated and self._lowered("multiplies", lambda: potts.can_multiply(bonds))
-            rows = self._lowered(("rows", multiplies), lambda: potts.rows_of(bonds, self.is_free, multiplies))
-            cost = (len(bonds.edges) / 2 + count * (0.5 if multiplies else 2.5)) * (1 if k == 2 else k / 2)
+            fits = rungs == 1 or 0 < rungs * (count * k + 2 * len(bonds.edges)) <= _MOST_WEIGHTS
+            multiplies = fits and self._lowered("multiplies", lambda: potts.can_multiply(bonds))
+            if multiplies and rungs == 1:
+                rows = self._lowered("weights", lambda: potts.weighed(potts.rows_of(bonds, self.is_free), np.ones(1)))
+            else:
+                rows = self._lowered("logs", lambda: potts.rows_of(bonds, self.is_free))
+            each = (len(bonds.edges) / 2 + count * (0.5 if multiplies else 2)) * (1 if k == 2 else k / 2)
+            cost = each + len(bonds.edges) / 2 * (rungs > 1)
             form, data = potts.Potts(k, multiplies, bool(aid), tallies), potts.Network(rows, bonds)
             return Moves(form, data, cost + 15 * (len(bonds.edges) + count) * bool(aid))
         script, room, is_exact = self._lowered("blocks", self._blocks) if aid else (self._plain[0], 0, False)

@@ -59,6 +59,9 @@ class Function:
     value_and_gradient: Callable[[Any, Array, Array], tuple[Array, Array]] | None
     has_pairs: bool
 
+    def prepared(self, data: Data, weights: np.ndarray) -> Data:
+        return data
+
     def move(self, data: Data, level: Level, state: Array, notes: Any, stream: Stream) -> tuple[Array, Any, Stream]:
         def sweep() -> Walk:
             walk = lax.fori_loop(0, len(data.counts), lambda k, walk: self._update(data, level, k, walk), start)
@@ -206,7 +209,7 @@ class Formula:
         may_glide = not (is_plain or self._is_whole.all())
         self._glides = may_glide and isinstance(density, Compiled) and density.has_gradient_in_reals(position)
 
-    def moves(self, aid: str, tuning: reals.Tuning, is_heated: bool, tallies: bool) -> Moves:
+    def moves(self, aid: str, tuning: reals.Tuning, rungs: int, tallies: bool) -> Moves:
         density, counts = self.density, self._counts
         model = density.model
         form = Function(
@@ -214,7 +217,7 @@ class Formula:
         )
         own = self._host.address if self._host else density.data
         data = Data(own, counts.astype(float), np.float64(self._tries), tuning, np.log(counts).sum())
-        tries = min(self._tries, _HOT_TRIES) if is_heated else self._tries
+        tries = min(self._tries, _HOT_TRIES) if rungs > 1 else self._tries
         calls = (np.minimum(counts, tries) - 1 + bool(aid)).sum() + len(tuning.centre) + 20 * self._glides
         return Moves(form, data, calls * (density.work / 10 + 15 if isinstance(density, Compiled) else _CALL))
 

@@ -100,12 +100,12 @@ def run(form: Form, capacity: int, shared: Any, own: Any) -> tuple[Ladder, Recor
 
         def move(rung: Any, carry: tuple) -> tuple:
             states, terms, notes, stream = carry
-            level = Level(at(weights, rung), rung == 0, rungs > 1 and rung == rungs - 1)
+            level = Level(rung, at(weights, rung), rung == rungs - 1)
             state, notes, stream = form.move(data, level, at(states, rung), notes, stream)
             return put(states, rung, state), put(terms, rung, form.terms(data, state)), notes, stream
 
         if rungs == 1:
-            state, notes, _ = form.move(data, Level(weights[0], True, False), ladder.states, ladder.notes, stream)
+            state, notes, _ = form.move(data, Level(0, weights[0], False), ladder.states, ladder.notes, stream)
             ladder = ladder._replace(states=state, notes=notes)
         else:
             states, terms, notes, stream = lax.fori_loop(
@@ -128,7 +128,7 @@ class Kernel:
     """Sweeps of all chains. Those of one call work in place, on a copy that is laid out in lanes."""
 
     def __init__(self, model: Model, moves: Moves, weights: np.ndarray, keys: np.ndarray, example: Ladder) -> None:
-        self._model, self._keys, self._shared = model, keys, (moves.data, weights)
+        self._model, self._keys, self._shared = model, keys, (moves.form.prepared(moves.data, weights), weights)
         is_in_python = not model.density.is_compiled
         # Two groups of lanes where the chains allow, as for every other method. A black box takes them in one batch.
         self._width = 16 if is_in_python else min(WIDTH, 1 << max(0, len(keys).bit_length() - 2))

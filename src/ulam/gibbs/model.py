@@ -18,13 +18,21 @@ Stream = tuple[Array, ...]  # for `random.next_uniform`
 class Level(NamedTuple):
     """A rung of the ladder. Its log density is the product of `weights` with the two terms of a state."""
 
+    rung: Any
     weights: Any
-    is_cold: Any  # whether it is the target
     is_hottest: Any  # whether it is the reference, whose constant is known
+
+    @property
+    def is_cold(self) -> Any:
+        """Whether it is the target."""
+        return self.rung == 0
 
 
 class Form(Hashable, Protocol):
     """JAX functions of one chain. Equal forms do the same, and hold no data."""
+
+    def prepared(self, data: Any, weights: np.ndarray) -> Any:
+        """In NumPy, before a run of sweeps on these levels."""
 
     def move(self, data: Any, level: Level, state: Array, notes: Any, stream: Stream) -> tuple[Array, Any, Stream]:
         """One sweep. `notes` are whatever the model gathers on the way."""
@@ -51,7 +59,8 @@ class Model(Protocol):
     def aids(self) -> tuple[str, ...]:
         """Kinds of move that change several variables at once, in the order in which to try them."""
 
-    def moves(self, aid: str, tuning: Any, is_heated: bool, tallies: bool) -> Moves: ...
+    def moves(self, aid: str, tuning: Any, rungs: int, tallies: bool) -> Moves:
+        """For a ladder of so many levels; or with 0, for one level at any temperature."""
 
     def weights(self, warmth: np.ndarray) -> np.ndarray:
         """`(level, 2)`, for points on the path from the reference at 0 to the target at 1."""

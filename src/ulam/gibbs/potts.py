@@ -36,12 +36,17 @@ class Network(NamedTuple):
 
 
 class Potts(NamedTuple):
-    """If it `multiplies`, the rows hold weights, not logs. That needs no exponentials, but cannot be heated."""
+    """If it `multiplies`, each level has rows of its own, with weights for logs. A sweep then needs no exponential."""
 
     values: int
     multiplies: bool
     has_clusters: bool
     tallies: bool
+
+    def prepared(self, data: Network, weights: np.ndarray) -> Network:
+        if not self.multiplies or len(weights) == 1:  # Those of the target are kept with the field.
+            return data
+        return data._replace(rows=weighed(data.rows, weights[:, 0]))
 
     def move(self, data: Network, level: Level, state: Array, notes: Any, stream: Stream) -> tuple[Array, Any, Stream]:
         def update(carry: tuple[Array, Any, Stream], row: Rows) -> tuple[tuple[Array, Any, Stream], None]:
@@ -55,6 +60,8 @@ class Potts(NamedTuple):
             return (put(state, row.variables, value), notes, stream), None
 
         for rows in data.rows:
+            if self.multiplies:
+                rows = rows._replace(couplings=at(rows.couplings, level.rung), own=at(rows.own, level.rung))
             (state, notes, stream), _ = lax.scan(update, (state, notes, stream), rows)
         if self.has_clusters:
             state, stream = flip_clusters(data.bonds, level.weights[0], state, stream)
@@ -118,8 +125,8 @@ def bonds_of(factors: Factors) -> tuple[Bonds, float] | None:
                 return None
         constant += float(ones @ np.broadcast_to(scales * base, len(ones)))
         couplings.append(np.multiply(ones, scales * coupling, out=ones))
-    scopes = [np.empty((0, 2), np.int32), *(group.scopes for group in factors.groups)]
-    return Bonds(_joined(scopes).view(np.uint32), _joined(couplings), unary), constant
+    edges = [np.empty((0, 2), np.int32), *(group.scopes for group in factors.groups)]
+    return Bonds(_joined(edges).view(np.uint32), _joined(couplings), unary), constant
 
 
 def _joined(parts: list[np.ndarray]) -> np.ndarray:
@@ -132,7 +139,7 @@ def can_multiply(bonds: Bonds) -> bool:
     return bool(np.max(sum(np.bincount(ends, strengths, count) for ends in bonds.edges.T)) < _LARGEST_LOG / 3)
 
 
-def rows_of(bonds: Bonds, is_free: np.ndarray, multiplies: bool) -> tuple[Rows, ...]:
+def rows_of(bonds: Bonds, is_free: np.ndarray) -> tuple[Rows, ...]:
     from scipy.sparse import csr_array
 
     count, k = bonds.unary.shape
@@ -153,8 +160,14 @@ def rows_of(bonds: Bonds, is_free: np.ndarray, multiplies: bool) -> tuple[Rows, 
             couplings *= -2
         else:
             own -= own.max(axis=1, keepdims=True)
-        if multiplies:
-            with np.errstate(over="ignore"):
-                couplings, own = np.exp(couplings, out=couplings), np.exp(own, out=own)
         found.append(Rows(variables.astype(np.uint32), neighbours, couplings, own))
     return tuple(found)
+
+
+def weighed(logs: tuple[Rows, ...], betas: np.ndarray) -> tuple[Rows, ...]:
+    def exp(array: np.ndarray) -> np.ndarray:
+        heated = np.multiply.outer(betas, array)
+        with np.errstate(over="ignore"):
+            return np.exp(heated, out=heated)
+
+    return tuple(rows._replace(couplings=exp(rows.couplings), own=exp(rows.own)) for rows in logs)

@@ -61,7 +61,7 @@ class Sweeps:
         stride = chains.stride if stage or every < 2 else 1
         count = min(count, (every or count) * max(1, _MOST_RECORDED // chains.position.size))
         due = every - (chains.transitions - chains.plan.end) % every if every else count
-        moves = model.moves(chains.aid, chains.tuning, chains.rungs > 1, self.tuner.tallies and not stage)
+        moves = model.moves(chains.aid, chains.tuning, chains.rungs, self.tuner.tallies and not stage)
         kernel = Kernel(model, moves, model.weights(chains.warmth), chains.keys, chains.ladder)
         ladder, records = kernel(
             chains.ladder, Span(chains.sweeps, count * stride, (every or count) * stride, due * stride)
@@ -99,7 +99,7 @@ class Sweeps:
 
     def may_be_frozen(self, chains: Chains, given: Any) -> np.ndarray:
         """Exact blocks, or trips from the hottest level, would have moved any variable that can move."""
-        is_exact = self.model.moves(chains.aid, chains.tuning, chains.rungs > 1, False).is_exact
+        is_exact = self.model.moves(chains.aid, chains.tuning, chains.rungs, False).is_exact
         is_free = self.model.is_free & (not is_exact and chains.ladder.sums.trips.mean() < 1)
         return verdict.suspects(self.density.space, chains.began_alike, given) & is_free[self.density.space.counts > 0]
 

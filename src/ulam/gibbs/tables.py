@@ -54,6 +54,9 @@ class Tables(NamedTuple):
     room: int  # for messages
     tallies: bool
 
+    def prepared(self, data: Script, weights: np.ndarray) -> Script:
+        return data
+
     def move(self, data: Script, level: Level, state: Array, notes: Any, stream: Stream) -> tuple[Array, Any, Stream]:
         beta, penalty = level.weights
 

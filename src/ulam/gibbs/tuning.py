@@ -59,7 +59,7 @@ class Tuner(NamedTuple):
 
     def cost(self, chains: Chains) -> float:
         """Of a sweep of all levels of all chains."""
-        each = self.model.moves(chains.aid, chains.tuning, chains.rungs > 1, False).cost
+        each = self.model.moves(chains.aid, chains.tuning, chains.rungs, False).cost
         return (each + 20) * chains.rungs * len(chains.keys)
 
     def window(self, chains: Chains) -> Chains:
@@ -136,7 +136,7 @@ class Tuner(NamedTuple):
         has_walls = model.has_walls(chains.ladder.notes)
         if has_walls and model.aids and not chains.aid:
             return chains._replace(aid=model.aids[0], stride=1)
-        is_doubtful = (is_stuck or has_walls) and not model.moves(chains.aid, chains.tuning, False, False).is_exact
+        is_doubtful = (is_stuck or has_walls) and not model.moves(chains.aid, chains.tuning, 1, False).is_exact
         other = self._tempered(chains, chains.spent + BUDGET / 8 if is_doubtful else 0)
         is_cheap = self.may_temper and self._ladder_cost(other) < BUDGET / 8
         return other if self.must_temper or (is_doubtful and is_cheap) else None
