@@ -94,6 +94,24 @@ def test_units_and_layout_change_nothing():
     assert not stacked.uncertainty[..., 3].any()
 
 
+def test_a_margin_without_noise_does_not_hide_the_noise():
+    framed = ulam.denoise(np.pad(NOISY, 30), rng=1)
+    assert framed.noise == pytest.approx(ulam.denoise(NOISY, rng=1).noise, rel=0.05)
+    assert not framed.image[:30].any()
+    horse = data.horse()
+    result = ulam.denoise(np.pad(pictures.flipped(horse, np.random.default_rng(1)), 60), rng=1)
+    assert result.noise == pytest.approx(0.1, abs=0.02)
+    assert np.mean(result.image != np.pad(horse, 60)) < 0.003
+
+
+def test_shades_on_a_blank_ground_are_not_labels():
+    is_ground = data.horse()[::2, ::2]
+    noisy = np.where(is_ground, 255, np.rint(np.random.default_rng(1).normal(100, 8, is_ground.shape))).astype(np.uint8)
+    result = ulam.denoise(noisy, rng=1)
+    assert result.noise == pytest.approx(8, rel=0.1)
+    assert np.median(abs(result.image[~is_ground] - 100.0)) <= 2
+
+
 def test_few_shades_are_not_labels():
     noisy = np.rint(100 + np.random.default_rng(6).normal(0, 2, (64, 64))).astype(np.uint16)
     assert np.mean(ulam.denoise(noisy, rng=1).image == 100) > 0.95
@@ -126,6 +144,9 @@ def test_a_clean_image_stays_as_it_is(image):
         (np.zeros((3, 8, 8)), {}, "1 to 4 channels"),
         (np.where(np.eye(3, k=2), np.nan, 0), {}, r"nan at \(0, 2\)"),
         (np.broadcast_to(False, (20_000, 20_000)), {}, "at most"),
+        (np.ma.masked_less(NOISY, 0.5), {}, "masked"),
+        (np.array([[2**63 - 1, 0]]), {}, "too large"),
+        (SIGNS, {"labels": np.array([0, 1])}, "True, False or None"),
         (SIGNS, {"noise": 0.7}, "at most 0.5"),
         (SIGNS, {"noise": -1}, "noise must be"),
         (SIGNS, {"strength": "high"}, "strength must be"),

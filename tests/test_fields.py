@@ -118,6 +118,13 @@ def test_a_field_that_is_all_observed(name, method):
     assert (ulam.sample(observed, method=method, rng=1)["x"] == best.state).all()
 
 
+def test_metropolis_knows_what_is_observed():
+    field = MarkovField.ising(np.zeros(60), line(60), 0.5).observe({i: i // 2 % 2 for i in range(0, 60, 2)})
+    for init in (None, field.most_probable().state):
+        draws = ulam.sample(field, method=ulam.Metropolis(), init=init, rng=1)
+        assert_right(draws.expect(lambda x: x[1::2]), field.marginals().value[1::2, 1])
+
+
 @pytest.mark.parametrize("method", [None, GIBBS], ids=str)
 def test_a_frustrated_ring(method):
     assert_right(ulam.log_z(RING, method=method, rng=1), 5.3386261123, 0.05)

@@ -27,11 +27,12 @@ def stiff_line(x):
 
 
 WAYS = {"traced": lambda f: f, "opaque": ulam.opaque}
+GIBBS = ulam.Gibbs()  # Without it, a small space is listed and not swept.
 
 
 @pytest.mark.parametrize("way", WAYS)
 def test_a_frustrated_ring(way):
-    draws = ulam.sample(WAYS[way](ring), ulam.integers(2, 5), rng=1)
+    draws = ulam.sample(WAYS[way](ring), ulam.integers(2, 5), method=GIBBS, rng=1)
     assert (draws.method, draws.engine) == (ulam.Gibbs(), {"traced": "lanes", "opaque": "python"}[way])
     assert draws["x"].dtype == np.int64
     assert_right(draws.expect(lambda x: (2 * x[0] - 1) * (2 * x[1] - 1)), -0.5716288063, 0.03)
@@ -43,13 +44,25 @@ def test_a_frustrated_ring(way):
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("init", [None, np.ones(6)])
 def test_a_stiff_line_is_tempered(way, init):
-    draws = ulam.sample(WAYS[way](stiff_line), ulam.integers(2, 6), init=init, ess=500, rng=2)
+    draws = ulam.sample(WAYS[way](stiff_line), ulam.integers(2, 6), method=GIBBS, init=init, ess=500, rng=2)
     assert "tempering" in repr(draws)
     assert_right(draws.expect(lambda x: x[0]), 0.7685247835, 0.03)
 
 
 def test_the_constant_of_a_stiff_line():
-    assert_right(ulam.log_z(stiff_line, ulam.integers(2, 6), rng=3), 2000.8632824673, 0.05)
+    for seed in range(12):  # A fault in the last window of warm-up would show on only some.
+        assert_right(ulam.log_z(stiff_line, ulam.integers(2, 6), method=GIBBS, rng=seed), 2000.8632824673, 0.05)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_small_space_is_listed(way):
+    def needle(x):
+        return np.where(np.all(x == np.array([2, 0, 1, 1, 2, 0, 1])), 9.0, np.where(x[0] == 1, -np.inf, 0.0))
+
+    draws = ulam.sample(WAYS[way](needle), ulam.integers(3, 7), rng=1)
+    assert "one block of all 1,458 states" in repr(draws)
+    assert_right(draws.expect(lambda x: needle(x) / 9), np.exp(9) / (np.exp(9) + 1457), 0.01)
+    assert_right(draws.log_z(), np.log(np.exp(9) + 1457), 1e-12)
 
 
 @pytest.mark.parametrize(
@@ -64,7 +77,7 @@ def test_frozen_chains_are_not_certainty(method, init, kind):
 
 
 def test_a_variable_that_the_model_pins_is_no_problem():
-    draws = ulam.sample(lambda x: -500.0 * (x[0] - 2) ** 2 + 0.3 * x[1], ulam.integers(4, 2), rng=5)
+    draws = ulam.sample(lambda x: -500.0 * (x[0] - 2) ** 2 + 0.3 * x[1], ulam.integers(4, 2), method=GIBBS, rng=5)
     assert (draws["x"][..., 0] == 2).all()
     assert draws.problems == ()
 
@@ -91,7 +104,7 @@ def log_lopsided(to, origin):
 
 @pytest.mark.parametrize(
     "method",
-    [None, ulam.Metropolis(), ulam.Metropolis(scale=1.5), ulam.MetropolisHastings(lopsided, log_lopsided)],
+    [None, GIBBS, ulam.Metropolis(), ulam.Metropolis(scale=1.5), ulam.MetropolisHastings(lopsided, log_lopsided)],
     ids=str,
 )
 @pytest.mark.parametrize("size", [6, 23])
@@ -131,25 +144,34 @@ def fixed_sum(x):
 @pytest.mark.parametrize("log_density", [permutation, fixed_sum])
 def test_constraints_that_no_single_change_can_keep(log_density):
     _, _, marginals, log_z = lattices.enumerated(log_density, [5] * 5)
-    draws = ulam.sample(log_density, ulam.integers(5, 5), rng=9)
+    draws = ulam.sample(log_density, ulam.integers(5, 5), method=GIBBS, rng=9)
     assert_right(draws.expect(lambda x: x), marginals @ np.arange(5), 0.04)
     assert_right(draws.log_z(), log_z, 0.05)
 
 
-def test_nan_counts_as_zero_and_is_reported():
+@pytest.mark.parametrize("method", [None, GIBBS], ids=str)
+def test_nan_counts_as_zero_and_is_reported(method):
     with pytest.warns(ulam.ReliabilityWarning, match="NaN at x="):
-        draws = ulam.sample(lambda x: np.sum(np.log(x - 0.5)), ulam.integers(4, 2), rng=10)
+        draws = ulam.sample(lambda x: np.sum(np.log(x - 0.5)), ulam.integers(4, 2), method=method, rng=10)
     assert_right(draws.expect(lambda x: x), (0.5 + 3 + 7.5) / 4.5)
 
 
-def test_faults_of_the_function_come_through():
-    table = np.zeros(3)
+@pytest.mark.parametrize("method", [None, GIBBS], ids=str)
+def test_faults_of_the_function_come_through(method):
+    table, options = np.zeros(3), {"method": method, "rng": 1}
     with pytest.raises(IndexError):
-        ulam.sample(lambda x: table[x[0]] + table[x[1]], ulam.integers(4, 2), rng=1)
+        ulam.sample(lambda x: table[x[0]] + table[x[1]], ulam.integers(4, 2), **options)
     with pytest.raises(ulam.InputError, match=r"\+inf"):
-        ulam.sample(lambda x: -np.log(np.sum(x) * 1.0), ulam.integers(3, 2), init=[1, 1], rng=1)
+        ulam.sample(lambda x: -np.log(np.sum(x) * 1.0), ulam.integers(3, 2), init=[1, 1], **options)
     with pytest.raises(ZeroDivisionError):
-        ulam.sample(ulam.opaque(lambda x: 1 / (int(x[0]) - 2)), ulam.integers(3, 2), init=[0, 0], rng=1)
+        ulam.sample(ulam.opaque(lambda x: 1 / (int(x[0]) - 2)), ulam.integers(3, 2), init=[0, 0], **options)
+
+
+def test_lists_and_new_arrays_take_a_whole_number_for_an_index():
+    weights = [0.2, 0.5, 0.3]
+    draws = ulam.sample(lambda x: np.log(weights[x[0]]) + np.log(np.array([1, 1, 6]))[x[1]], ulam.integers(3, 2), rng=1)
+    assert draws.engine == "lanes"
+    assert_right(draws.expect(lambda x: x), [1.1, 13 / 8])
 
 
 COUNTS = np.random.default_rng(0).poisson(np.where(np.arange(40) < 23, 3.0, 1.2))
@@ -192,6 +214,46 @@ def test_a_label_that_holds_a_real_in_its_own_mode():
     draws = ulam.sample(log_density, {"k": ulam.integers(2), "x": ulam.real(2)}, rng=13)
     assert_right(draws.expect(lambda k: k), 0.7, 0.02)
     assert_right(draws.log_z(), np.log(2 * np.pi), 0.05)
+
+
+@pytest.mark.parametrize("gap", [12, 20, 300])
+def test_a_label_whose_other_value_lies_far_away(gap):
+    def log_density(k, x):
+        return np.log(np.where(k == 0, 0.3, 0.7)) + stats.norm.logpdf(x, gap * k, 1)
+
+    draws = ulam.sample(log_density, {"k": ulam.integers(2), "x": ulam.real()}, rng=1)
+    assert_right(draws.expect(lambda k: k), 0.7, 0.02)
+    assert_right(draws.log_z(), 0, 0.05)
+
+
+def test_a_spike_and_a_slab():
+    y = np.array([0.5, 2.0, 3.0])
+
+    def log_density(g, b):
+        return np.sum(stats.norm.logpdf(b, 0, np.where(g == 1, 10, 1e-2)) + stats.norm.logpdf(y, b, 1))
+
+    spike, slab = (stats.norm.pdf(y, 0, np.hypot(1, sd)) for sd in (1e-2, 10))
+    draws = ulam.sample(log_density, {"g": ulam.integers(2, 3), "b": ulam.real(3)}, ess=500, rng=1)
+    assert_right(draws.expect(lambda g: g), slab / (spike + slab))
+
+
+def test_modes_of_the_reals_are_searched_for():
+    def log_density(k, x):
+        return np.logaddexp(np.log(0.3) - x @ x / 2, np.log(0.7) - (x - 20) @ (x - 20) / 2) + 0 * k
+
+    draws = ulam.sample(log_density, {"k": ulam.integers(2), "x": ulam.real(2)}, rng=1)
+    assert_right(draws.expect(lambda x: x[0] > 10), 0.7, 0.02)
+    assert_right(draws.log_z(), np.log(4 * np.pi), 0.05)
+
+
+def test_an_ordered_phase_is_found_beside_a_real():
+    ups = np.arange(41)
+    logs = 32 * ((2 * ups - 40) / 40) ** 4 - special.gammaln(ups + 1) - special.gammaln(41 - ups)
+    space = {"a": ulam.integers(2, 40), "x": ulam.real()}
+    draws = ulam.sample(lambda a, x: 32 * (np.sum(2 * a - 1) / 40) ** 4 - x * x / 2, space, ess=300, rng=1)
+    assert_right(
+        draws.expect(lambda a: (np.sum(2 * a - 1) / 40) ** 2), special.softmax(logs) @ ((2 * ups - 40) / 40) ** 2
+    )
 
 
 def test_a_flat_real_is_refused():
@@ -270,6 +332,7 @@ def test_conditionals_that_leave_the_space_are_reported():
         (NORMAL_SPACE, lambda: ulam.Gibbs({"mu": draw_mu, "tau": lambda rng: 1}), r"function of \(rng, x\)"),
         (NORMAL_SPACE, lambda: ulam.Gibbs(draw_mu), "a dict or a list"),
         (NORMAL_SPACE, lambda: ulam.Gibbs({"mu": draw_mu, "tau": lambda rng, x: np.ones(2)}), "must return a point"),
+        (NORMAL_SPACE, lambda: ulam.Gibbs([lambda rng, x: None, lambda rng, x: {**x}]), "returned None"),
         ({"mu": ulam.integers(3), "tau": ulam.positive()}, ulam.NUTS, "mu is a whole number"),
         ({"mu": ulam.integers(3), "tau": ulam.positive()}, ulam.SMC, "mu is a whole number"),
         (None, lambda: None, "needs a space"),
@@ -285,9 +348,11 @@ def test_what_cannot_work_is_refused(space, method, message):
     [(stiff_line, ulam.integers(2, 6)), (change_point, {"year": ulam.integers(41), "rates": ulam.positive(2)})],
 )
 def test_threads_and_resuming_change_nothing(log_density, space, tmp_path, monkeypatch):
-    whole = ulam.sample(log_density, space, draws=300, rng=17)
+    whole = ulam.sample(log_density, space, method=GIBBS, draws=300, rng=17)
     monkeypatch.setenv("ULAM_THREADS", "1")
     with pytest.warns(ulam.ReliabilityWarning):
-        ulam.sample(log_density, space, draws=300, rng=17, checkpoint=tmp_path / "run.nc", max_seconds=1e-3)
-    resumed = ulam.sample(log_density, space, draws=300, rng=17, checkpoint=tmp_path / "run.nc")
+        ulam.sample(
+            log_density, space, method=GIBBS, draws=300, rng=17, checkpoint=tmp_path / "run.nc", max_seconds=1e-3
+        )
+    resumed = ulam.sample(log_density, space, method=GIBBS, draws=300, rng=17, checkpoint=tmp_path / "run.nc")
     assert all(np.array_equal(whole[name], resumed[name]) for name in whole)

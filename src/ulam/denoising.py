@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from threadpoolctl import threadpool_limits
 
 from ulam.core.errors import InputError, Problem, announce
 from ulam.core.estimate import Estimate
 from ulam.core.inputs import check_device, generator, number_between
 from ulam.core.progress import Progress
 from ulam.images import patches, pixels
-from ulam.images.noise import deviation_of, limits_of, unclipped
+from ulam.images.noise import blanks_of, deviation_of, limits_of, unclipped
 from ulam.integration.goal import Goal
 
 _ATOL = 0.01
@@ -81,12 +82,12 @@ def denoise(
     check_device(device)
     array, generated = pixels.as_image(image), generator(rng)
     noise, strength = (
-        x if x is None else 0.0 if np.ndim(x) == 0 and x == 0 else number_between(name, x)
-        for name, x in (("noise", noise), ("strength", strength))
+        x if x is None else 0.0 if np.ndim(x) == 0 and x == 0 else number_between(name, x, 0, most)
+        for name, x, most in (("noise", noise, np.inf), ("strength", strength, 1e6))
     )
-    if labels not in (None, True, False):
+    if not isinstance(labels, bool | np.bool_ | None):
         raise InputError(f"labels must be True, False or None, but is {labels!r:.60}.")
-    is_asked = bool(labels) or array.dtype == bool
+    is_asked = array.dtype == bool if labels is None else bool(labels)
     found = pixels.as_labels(array, is_asked) if is_asked or labels is None else None
     if found and not is_asked and len(found[0]) > 2 and (noise or 0) >= 1:  # That can only be a deviation.
         found = None
@@ -98,7 +99,9 @@ def denoise(
                 "strength is for images of labels, but this is a photograph. Leave it out, or pass labels=True."
             )
         else:
-            result = _of_photograph(array, noise, report, generated)
+            # BLAS's own threads would spin for each of many small products, and crawl if another program had a core.
+            with threadpool_limits(1, "blas"):
+                result = _of_photograph(array, noise, report, generated)
     announce(result.problems)
     return result
 
@@ -141,12 +144,13 @@ def _of_photograph(image: np.ndarray, noise: float | None, report: Progress, rng
     values = colours[..., distinct].astype(float)
     if distinct:
         low, high = values.min(), values.max()
-        unit = high / 2 - low / 2
-        noise = unit * deviation_of(values / unit, rng) if noise is None else noise
+        unit, is_blank = high / 2 - low / 2, blanks_of(values)
+        noise = unit * deviation_of(values / unit, is_blank, rng) if noise is None else noise
     if distinct and noise and noise > _CLEAN * unit:
         values = (values - low) / noise
-        estimate, deviation = patches.restore(values, rng, report)
+        estimate, deviation = patches.restore(values, is_blank, rng, report)
         estimate = np.clip(low + noise * unclipped(estimate, limits_of(values)), low, high)
-        colours[..., noisy] = estimate if image.dtype.kind == "f" else np.rint(estimate)
-        doubt[..., noisy] = noise * deviation
+        estimate = estimate if image.dtype.kind == "f" else np.rint(estimate)
+        colours[..., noisy] = np.where(is_blank[..., None], colours[..., noisy], estimate)
+        doubt[..., noisy] = noise * deviation * ~is_blank[..., None]
     return Denoised(result.reshape(image.shape), doubt.reshape(image.shape), float(noise or 0))

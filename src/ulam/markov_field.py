@@ -79,8 +79,10 @@ class MarkovField:
     def __repr__(self) -> str:
         sizes, count = self._factors.sizes, sum(len(group.scopes) for group in self._factors.groups)
         values = sizes.max() if sizes.min() == sizes.max() else f"{sizes.min()} to {sizes.max()}"
-        factors = f"{count:,} factor{'s' * (count != 1)}"
-        return f"MarkovField({len(sizes):,} variables with {values} values, {factors} joining them)"
+        variables, factors = (
+            f"{n:,} {noun}{'s' * (n != 1)}" for n, noun in ((len(sizes), "variable"), (count, "factor"))
+        )
+        return f"MarkovField({variables} with {values} values, {factors} joining them)"
 
     def observe(self, evidence: Mapping[int, int]) -> MarkovField:
         """A field with the same variables, of which these have the given values.

@@ -143,7 +143,8 @@ def job_for(
     if not isinstance(method, AnyMethod | None):
         raise InputError(f"method must be None or one such as ulam.NUTS() or ulam.Ensemble(), but is {method!r}.")
     check_workers(workers)
-    factors = factors_of(log_density)
+    if (factors := factors_of(log_density)) and (args or kwargs):
+        raise InputError("A MarkovField takes no args or kwargs. Put the data in its tables, or observe it.")
     caller = Caller.of("log_density", field.as_function(factors) if factors else log_density, space, args, kwargs)
     chains = _count_chains(chains, space.given_starts(init))
     check_room(space, chains)

@@ -171,7 +171,8 @@ class Space:
             )
         free = domain.unconstrain(values)
         if not (inside := np.isfinite(free).all(axis=1)).all():
-            raise InputError(f"{name} must start strictly inside {domain}, but starts at {values[np.argmin(inside)]}.")
+            how = "at whole numbers in" if isinstance(domain, Integers) else "strictly inside"
+            raise InputError(f"{name} must start {how} {domain}, but starts at {values[np.argmin(inside)]}.")
         return free
 
     def describe(self, free: np.ndarray, digits: int = 6) -> str:

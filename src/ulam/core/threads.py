@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ulam.core.errors import InputError
 
@@ -32,6 +32,12 @@ def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[R
     """`[work(item) for item in items]`, with a thread for each item. The calling thread takes the first."""
     others = [_pool().submit(work, item) for item in items[1:]]
     return [work(item) for item in items[:1]] + [future.result() for future in others]
+
+
+def for_each(work: Callable[[Any], Result], items: Any) -> list[Result]:
+    """The same for any number of items, of which each thread takes a share."""
+    parts = in_parallel(lambda share: [work(items[k]) for k in share], shares(len(items)))
+    return [result for part in parts for result in part]
 
 
 @cache

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from ulam.core.errors import InputError
-from ulam.core.threads import in_parallel, shares
+from ulam.core.threads import for_each
 from ulam.engine import graph, lanes, xla
 
 _LARGE = 1 << 18  # numbers, which take longer to copy than a thread takes to wake
@@ -120,8 +120,10 @@ def regroup(rows: np.ndarray, target: np.ndarray) -> None:
 
 
 def _for_groups(work: Callable[[int], None], array: np.ndarray) -> None:
-    parts = shares(len(array)) if array.size >= _LARGE else [range(len(array))]
-    in_parallel(lambda part: list(map(work, part)), parts)
+    if array.size >= _LARGE:
+        for_each(work, range(len(array)))
+    else:
+        list(map(work, range(len(array))))
 
 
 def subroutine(function: Callable[..., Any]) -> Callable[..., Any]:

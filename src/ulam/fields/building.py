@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -146,6 +146,7 @@ def _whole(name: str, value: Any) -> np.ndarray:
 
 
 def _edges(edges: Any, count: int) -> np.ndarray:
+    edges = list(edges) if isinstance(edges, Iterator | Set) else edges
     if (shape := _shape("edges", edges))[1:] != (2,) and shape != (0,):
         raise InputError(f"edges must be an array of pairs, with shape (edges, 2), but has shape {shape}.")
     return _scopes(np.reshape(edges, (-1, 2)), count, "edge {}".format)

@@ -64,12 +64,17 @@ def allowed_states(model: Field, keys: np.ndarray, position: np.ndarray) -> tupl
     return position[sources_for(~is_found)], bool(is_found.all())
 
 
+def some_states(factors: Factors, keys: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """An allowed start for each key."""
+    model = Field(FieldDensity(factors))
+    position = model.density.starts(None, len(keys), rng).position
+    return allowed_states(model, keys, position)[0] if factors.has_zeros else position
+
+
 def best_state(factors: Factors, goal: Goal, rng: np.random.Generator) -> tuple[np.ndarray, list[Problem]]:
     """The best that annealing finds, by the time that several chains have found one as good."""
     model, keys = Field(FieldDensity(factors)), random.keys(rng, _CHAINS)
-    position = model.density.starts(None, _CHAINS, rng).position
-    if factors.has_zeros:
-        position = allowed_states(model, keys, position)[0]
+    position = some_states(factors, keys, rng)
     best, highest, agreeing = position[0], float(factors.log_density(position[0])), 0
     aid = "blocks" * ("blocks" in model.aids)
     annealer = Annealer(model, aid, keys, position, 20 / np.median(model.ranges))

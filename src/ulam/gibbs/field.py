@@ -208,8 +208,11 @@ class Field:
     def retune(self, tuning: Any, notes: Any, window: np.ndarray) -> tuple[Any, bool]:
         return tuning, True
 
-    def set_learning(self, tuning: Any, is_on: bool) -> Any:
+    def set_learning(self, tuning: Any, is_on: bool, may_hold: bool) -> Any:
         return tuning
+
+    def other_modes(self, tuning: Any, state: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return state[None][:0]
 
     def has_walls(self, notes: Any) -> bool:
         return self._factors.has_zeros

@@ -13,7 +13,7 @@ from jax import Array, lax
 from ulam.core.errors import Problem
 from ulam.core.space import Space
 from ulam.engine import Host, call_host, random
-from ulam.gibbs import reals
+from ulam.gibbs import held, reals
 from ulam.gibbs.ladder import OUTSIDE
 from ulam.gibbs.model import Level, Moves, Stream, at, only_if, put
 from ulam.mcmc import verdict
@@ -216,7 +216,9 @@ class Formula:
             density.space, model and model.split_density, model.split_gradient if self._glides else None, bool(aid)
         )
         own = self._host.address if self._host else density.data
-        data = Data(own, counts.astype(float), np.float64(self._tries), tuning, np.log(counts).sum())
+        data = Data(
+            own, counts.astype(float), np.float64(1 if tuning.holds else self._tries), tuning, np.log(counts).sum()
+        )
         tries = min(self._tries, _HOT_TRIES) if rungs > 1 else self._tries
         calls = (np.minimum(counts, tries) - 1 + bool(aid)).sum() + len(tuning.centre) + 20 * self._glides
         return Moves(form, data, calls * (density.work / 10 + 15 if isinstance(density, Compiled) else _CALL))
@@ -244,8 +246,14 @@ class Formula:
             else reals.retuned(tuning, notes.gliding, window[..., ~self._is_whole])
         )
 
-    def set_learning(self, tuning: reals.Tuning, is_on: bool) -> reals.Tuning:
-        return tuning._replace(learning_rate=np.float64(reals.LEARNING_RATE * is_on))
+    def set_learning(self, tuning: reals.Tuning, is_on: bool, may_hold: bool) -> reals.Tuning:
+        return tuning._replace(learning_rate=np.float64(reals.LEARNING_RATE * is_on), holds=tuning.holds * may_hold)
+
+    def other_modes(self, tuning: reals.Tuning, state: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        if self._is_whole.all():
+            return state[None][:0]
+        summits = held.other_modes(self.density, state[:-1], tuning.metric, self._glides, rng)
+        return self.states(summits, self.density.values(summits) if len(summits) else np.empty(0))
 
     def has_walls(self, notes: Notes) -> bool:
         return bool(notes.walls.any())

@@ -78,7 +78,11 @@ class Model(Protocol):
     def retune(self, tuning: Any, notes: Any, window: np.ndarray) -> tuple[Any, bool]:
         """Learn from the positions of a window. Also returns whether there was little to learn."""
 
-    def set_learning(self, tuning: Any, is_on: bool) -> Any: ...
+    def set_learning(self, tuning: Any, is_on: bool, may_hold: bool) -> Any:
+        """If it `may_hold`, the whole numbers may be kept at their starts for the first few windows."""
+
+    def other_modes(self, tuning: Any, state: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """States in the modes of the reals that a search finds beside this one's."""
 
     def has_walls(self, notes: Any) -> bool:
         """Whether zero density may part the states."""

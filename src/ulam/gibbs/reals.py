@@ -21,6 +21,8 @@ from ulam.mcmc.trajectories import HALVINGS, TOLERANCE
 _FREEDOM = 4
 _REACH = 5.0  # of a random step, in deviations
 LEARNING_RATE = 0.3
+# Reals that start anywhere would drag all chains' whole numbers one way, before other values had shown their worth.
+_HOLDS = 6
 
 
 class Tuning(NamedTuple):
@@ -29,6 +31,7 @@ class Tuning(NamedTuple):
     metric: Metric  # of one chain
     step: Any  # of NUTS
     learning_rate: Any  # of each chain's own step; zero once tuning is over
+    holds: Any  # the windows, at most, for which the whole numbers must yet stay at their starts
 
 
 class Gliding(NamedTuple):
@@ -40,7 +43,7 @@ class Gliding(NamedTuple):
 
 def blank_tuning(size: int) -> Tuning:
     unit = Metric.of(np.ones(max(1, size)))
-    return Tuning(np.zeros(size), unit, unit, np.float64(0.5), np.float64(LEARNING_RATE))
+    return Tuning(np.zeros(size), unit, unit, np.float64(0.5), np.float64(LEARNING_RATE), np.int64(_HOLDS * bool(size)))
 
 
 def retuned(old: Tuning, gliding: Gliding, window: np.ndarray) -> tuple[Tuning, bool]:
@@ -50,7 +53,9 @@ def retuned(old: Tuning, gliding: Gliding, window: np.ndarray) -> tuple[Tuning, 
     is_near = new.is_near(old.metric)
     step = min(2.0, old.step * np.exp(np.median(gliding.log_stretch))) if is_near else 0.5
     cover = metric.from_draws(late.reshape(1, -1, late.shape[2]), old.cover)
-    return Tuning(late.mean(axis=(0, 1)), cover, new, np.float64(step), old.learning_rate), is_near
+    holds = np.int64(0 if is_near else max(0, old.holds - 1))
+    tuning = Tuning(late.mean(axis=(0, 1)), cover, new, np.float64(step), old.learning_rate, holds)
+    return tuning, is_near and not old.holds
 
 
 def log_reference(tuning: Tuning, free: Array) -> Array:

@@ -14,7 +14,7 @@ import numpy as np
 
 from ulam.gibbs.ladder import Ladder, blank_sums
 from ulam.gibbs.model import Model
-from ulam.mcmc.sampler import Plan, pooled, spread_between
+from ulam.mcmc.sampler import Plan, generator_at, pooled, spread_between
 
 BUDGET = 6e10  # of tuning, in the units of `Moves.cost`
 MOST_RUNGS = 512
@@ -44,6 +44,7 @@ class Chains(NamedTuple):
     waits_until: float = 0.0  # the spending up to which tuning goes on for want of trips along the ladder
     repeats: int = 0  # windows that were too unsettled to judge
     is_mixed: bool = False
+    has_searched: bool = False  # for other modes of the reals
 
     @property
     def rungs(self) -> int:
@@ -72,7 +73,7 @@ class Tuner(NamedTuple):
         count = len(chains.keys)
         notes = self.model.blank_notes(chains.aid, count, is_over and self.tallies)
         ladder = chains.ladder._replace(sums=blank_sums(count, chains.rungs), notes=notes)
-        tuning = self.model.set_learning(chains.tuning, not is_over)
+        tuning = self.model.set_learning(chains.tuning, not is_over, may_hold=not is_over and chains.plan.limit < 0)
         return chains._replace(ladder=ladder, tuning=tuning, seen=chains.seen[:, :0])
 
     def learn(self, chains: Chains) -> Chains:
@@ -82,23 +83,33 @@ class Tuner(NamedTuple):
         chains = chains._replace(tuning=tuning, spent=chains.spent + self.cost(chains) * chains.stride * plan.length)
         if plan.limit >= 0:
             return self.fixed(chains)
-        trips = chains.ladder.sums.trips.mean()
-        if chains.rungs > 1:
-            chains, is_spaced = self._respaced(chains, chains.stride * plan.length)
-            is_settled &= is_spaced
-        if not is_settled and chains.repeats < _MOST_REPEATS and self._affords(chains):
-            return self.window(chains._replace(repeats=chains.repeats + 1))
+        respaced, is_spaced = (
+            self._respaced(chains, chains.stride * plan.length) if chains.rungs > 1 else (chains, True)
+        )
+        if not (is_settled and is_spaced) and chains.repeats < _MOST_REPEATS and self._affords(chains):
+            return self.window(respaced._replace(repeats=chains.repeats + 1))
         spread = _spread(chains.seen, len(self.watched))
-        chains = chains._replace(is_mixed=spread < _MIXED)
-        if not chains.is_mixed:
-            other = self.escalated(chains, spread) if chains.stride >= _PATIENCE else None
-            return self.window(other) if other else self._longer(chains)
         is_stuck = (np.ptp(positions, axis=(0, 1)) == 0) & model.is_free[self.watched]
-        if chains.rungs == 1 and (other := self._precaution(chains, is_stuck.any())):
-            return self.window(other)
-        if chains.rungs > 1 and trips < 2 and chains.spent < chains.waits_until:
-            return self._longer(chains)
-        return self.finished(chains._replace(stride=chains.stride * (1 + (spread > _MIXED / 2))))
+        if following := self._following(respaced._replace(is_mixed=spread < _MIXED), spread, is_stuck.any()):
+            return self.window(following)
+        # The levels stay as they were, since states need a while to suit new ones. If even these transitions are too
+        # short, a set number of draws should not have to pay for them.
+        stride = chains.stride * (1 + (spread > _MIXED / 2)) if spread < _MIXED else -(-chains.stride // _WINDOW)
+        return self.finished(chains._replace(stride=stride, is_mixed=spread < _MIXED))
+
+    def _following(self, chains: Chains, spread: float, is_stuck: bool) -> Chains | None:
+        """The chains for a further window, if one is called for and can be afforded."""
+        if not chains.is_mixed:
+            return (chains.stride >= _PATIENCE and self.escalated(chains, spread)) or self._longer(chains)
+        if not chains.has_searched and self.may_temper:
+            found = self.model.other_modes(chains.tuning, chains.ladder.states[0, 0], generator_at(chains))
+            if len(found) and len(chains.keys) > 1:
+                return _spread_over(chains, found)
+        if chains.rungs == 1:
+            other = self._precaution(chains, is_stuck)
+            return other and other._replace(has_searched=True)
+        is_waiting = chains.ladder.sums.trips.mean() < 2 and chains.spent < chains.waits_until
+        return self._longer(chains._replace(has_searched=True)) if is_waiting else None
 
     def fixed(self, chains: Chains) -> Chains:
         """A warm-up of a set length brings nothing in. It has windows only if the model has something to learn."""
@@ -111,11 +122,9 @@ class Tuner(NamedTuple):
     def _affords(self, chains: Chains) -> bool:
         return chains.spent + self.cost(chains) * chains.stride * _WINDOW <= BUDGET or chains.sweeps < _LEAST_SWEEPS
 
-    def _longer(self, chains: Chains) -> Chains:
+    def _longer(self, chains: Chains) -> Chains | None:
         longer = chains._replace(stride=2 * chains.stride)
-        return (
-            self.window(longer) if longer.stride <= _LONGEST_STRIDE and self._affords(longer) else self.finished(chains)
-        )
+        return longer if longer.stride <= _LONGEST_STRIDE and self._affords(longer) else None
 
     def escalated(self, chains: Chains, spread: float = math.inf) -> Chains | None:
         """With the next kind of help, if it can be afforded, and promises a draw for less than going on would take."""
@@ -172,6 +181,13 @@ def _with_levels(chains: Chains, warmth: np.ndarray) -> Chains:
     return chains._replace(
         warmth=warmth, ladder=chains.ladder._replace(states=states, is_fresh=np.zeros(states.shape[:2]))
     )
+
+
+def _spread_over(chains: Chains, found: np.ndarray) -> Chains:
+    """Every other chain moves to one of these states."""
+    states = chains.ladder.states.copy()
+    states[1::2] = np.resize(found, states[1::2, 0].shape)[:, None]
+    return chains._replace(ladder=chains.ladder._replace(states=states), stride=1, has_searched=True)
 
 
 def _spread(seen: np.ndarray, coordinates: int) -> float:

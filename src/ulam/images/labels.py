@@ -53,7 +53,11 @@ def noise_of(labels: np.ndarray, count: int) -> float:
         votes = np.rint(_REACH**2 * uniform_filter(shows.astype(np.float32), _REACH, mode="constant")) - shows
         np.copyto(is_alone, ~shows, where=votes > most)
         np.maximum(most, votes, out=most)
-    flattest = is_alone[most >= np.quantile(most, 1 - _FLATTEST)]
+    # A margin or a mask has no noise. Where there is noise, surroundings with a speck in them serve as well.
+    around = np.rint(_REACH**2 * uniform_filter(np.ones(labels.shape, np.float32), _REACH, mode="constant")) - 1
+    if not (is_telling := most < around).any():
+        return float(is_alone.mean()) if labels.size > 1 else 0.0
+    flattest = is_alone[is_telling & (most >= np.quantile(most[is_telling], 1 - _FLATTEST))]
     return min(float(flattest.mean()), 0.9 * (1 - 1 / count))
 
 

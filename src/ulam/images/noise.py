@@ -7,12 +7,13 @@ import numpy as np
 from ulam.images.patches import centred, some_patches
 
 _PATCHES = 60_000
+_BLANK = 5  # the side of a square
 _CLIPPED = 1e-3  # An extreme value is a limit if this share of all values sit on it.
 
 
-def deviation_of(image: np.ndarray, rng: np.random.Generator) -> float:
+def deviation_of(image: np.ndarray, is_blank: np.ndarray, rng: np.random.Generator) -> float:
     """From the directions in which patches vary least, among the patches that have little else in them."""
-    patches = some_patches(image, _PATCHES, rng)
+    patches = some_patches(image, _PATCHES, rng, is_blank)
     channels, size = patches.shape[1], patches[0].size
     if (freedom := size - channels) < 1:
         return 0.0
@@ -28,6 +29,14 @@ def deviation_of(image: np.ndarray, rng: np.random.Generator) -> float:
     while len(variances) > 2 and variances.mean() > np.median(variances) * (1 + 0.3 * len(variances) / len(rest)):
         variances = variances[:-1]
     return float(np.sqrt(max(0.0, variances.mean())))
+
+
+def blanks_of(image: np.ndarray) -> np.ndarray:
+    """The pixels in stretches of exactly one value, such as a margin or a mask. They have no noise."""
+    from scipy import ndimage
+
+    highest, lowest = (each(image, (_BLANK, _BLANK, 1)) for each in (ndimage.maximum_filter, ndimage.minimum_filter))
+    return ndimage.maximum_filter((highest == lowest).all(axis=2), _BLANK)
 
 
 def limits_of(image: np.ndarray) -> tuple[float, float]:

@@ -12,11 +12,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from ulam.core.threads import for_each
+
 _SIDES = 8, 6  # of a patch, in grey and in colour
 _COMPONENTS = 32
 _FITTED = 80_000  # patches; the first rounds take a third of them
 _ROUNDS = 12
-_BATCH = 4096
+_BATCH = 2048
+
+Report = Callable[[str, float, float], None]
 
 
 class Mixture(NamedTuple):
@@ -34,6 +38,9 @@ class Mixture(NamedTuple):
         chances = np.exp(logs - logs.max(axis=1, keepdims=True))
         return chances / chances.sum(axis=1, keepdims=True), projections
 
+    def chances(self, patches: np.ndarray) -> np.ndarray:
+        return self.posterior(patches)[0]
+
 
 def windows_of(image: np.ndarray) -> np.ndarray:
     """A view `(row, column, channel, down, across)` of all patches of an image `(height, width, channel)`."""
@@ -41,34 +48,38 @@ def windows_of(image: np.ndarray) -> np.ndarray:
     return sliding_window_view(image, [min(side, max(1, length // 2)) for length in image.shape[:2]], axis=(0, 1))
 
 
-def some_patches(image: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """`(patch, channel, pixel)`, in random order."""
+def some_patches(image: np.ndarray, count: int, rng: np.random.Generator, is_blank: np.ndarray) -> np.ndarray:
+    """`(patch, channel, pixel)`, in random order. They keep clear of blank pixels, if enough of them can."""
+    from scipy.ndimage import maximum_filter
+
     windows = windows_of(image)
-    total = windows.shape[0] * windows.shape[1]
-    rows, columns = np.divmod(rng.choice(total, min(count, total), replace=False), windows.shape[1])
-    return windows[rows, columns].reshape(len(rows), image.shape[2], -1)
+    rows, columns, _, down, across = windows.shape
+    touches = maximum_filter(is_blank, (down, across))[down // 2 :, across // 2 :][:rows, :columns]
+    places = np.flatnonzero(~touches | (np.sum(~touches) < 10 * windows[0, 0].size))
+    chosen = windows[np.divmod(rng.choice(places, min(count, len(places)), replace=False), columns)]
+    return chosen.reshape(len(chosen), image.shape[2], -1)
 
 
 def centred(patches: np.ndarray) -> np.ndarray:
     return (patches - patches.mean(axis=2, keepdims=True)).reshape(len(patches), -1)
 
 
+def _component(patches: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    variances, vectors = np.linalg.eigh(patches.T @ patches / len(patches))
+    # Noise alone spreads the eigenvalues up to an edge, and pushes those beyond it further (Marchenko and Pastur).
+    ratio = patches.shape[1] / len(patches)
+    is_signal = variances > (1 + np.sqrt(ratio)) ** 2
+    excess = variances[is_signal] - 1 - ratio
+    signal = (excess + np.sqrt(np.maximum(excess**2 - 4 * ratio, 0))) / 2
+    gains = np.maximum(signal - ratio / signal, 0) / (signal + 1 + ratio + ratio / signal)
+    return vectors.T[is_signal], gains, np.log(len(patches)) + np.log(np.maximum(1 - gains, 1e-16)).sum() / 2
+
+
 def _refit(patches: np.ndarray, labels: np.ndarray) -> Mixture:
-    directions, gains, owners, log_weights = [], [], [], []
-    for owner, label in enumerate(np.unique(labels)):
-        own = patches[labels == label]
-        variances, vectors = np.linalg.eigh(own.T @ own / len(own))
-        # Noise alone spreads the eigenvalues up to an edge, and pushes those beyond it further (Marchenko and Pastur).
-        ratio = patches.shape[1] / len(own)
-        is_signal = variances > (1 + np.sqrt(ratio)) ** 2
-        excess = variances[is_signal] - 1 - ratio
-        signal = (excess + np.sqrt(np.maximum(excess**2 - 4 * ratio, 0))) / 2
-        gain = np.maximum(signal - ratio / signal, 0) / (signal + 1 + ratio + ratio / signal)
-        directions.append(vectors.T[is_signal])
-        gains.append(gain)
-        owners += [owner] * len(gain)
-        log_weights.append(np.log(len(own)) + np.log(np.maximum(1 - gain, 1e-16)).sum() / 2)
-    members = np.equal.outer(owners, np.arange(len(log_weights))).astype(float)
+    directions, gains, log_weights = zip(
+        *for_each(lambda label: _component(patches[labels == label]), np.unique(labels))
+    )
+    members = np.repeat(np.eye(len(gains)), list(map(len, gains)), axis=0)
     return Mixture(np.vstack(directions), np.concatenate(gains), members, np.array(log_weights))
 
 
@@ -82,42 +93,45 @@ def _first_labels(patches: np.ndarray, shape: tuple[int, ...], count: int) -> np
     return np.floor(ranks**2 * -(-count // turns)).astype(int) * turns + np.floor(angles * turns).astype(int)
 
 
-def _fit(image: np.ndarray, rng: np.random.Generator, report: Callable[[str, float, float], None]) -> Mixture:
-    patches = centred(some_patches(image, _FITTED, rng))
+def _fit(image: np.ndarray, is_blank: np.ndarray, rng: np.random.Generator, report: Report) -> Mixture:
+    patches = centred(some_patches(image, _FITTED, rng, is_blank))
     count = int(np.clip(len(patches) // (6 * patches.shape[1]), 1, _COMPONENTS))
     mixture = _refit(patches, _first_labels(patches, windows_of(image).shape[2:], count))
     for done in range(_ROUNDS):
-        used = patches if done >= _ROUNDS - 3 else patches[done % 3 :: 3 if len(patches) > _FITTED / 2 else 1]
-        chances = np.vstack([mixture.posterior(used[k : k + _BATCH])[0] for k in range(0, len(used), _BATCH)])
+        used = patches if done >= _ROUNDS - 3 or len(patches) < _FITTED / 2 else patches[done % 3 :: 3]
+        chances = np.vstack(for_each(mixture.chances, np.array_split(used, -(-len(used) // _BATCH))))
         mixture = _refit(used, (chances.cumsum(axis=1)[:, :-1] < rng.random((len(used), 1))).sum(axis=1))
         report("Learning patches", done + 1, _ROUNDS)
     return mixture
 
 
 def restore(
-    image: np.ndarray, rng: np.random.Generator, report: Callable[[str, float, float], None]
+    image: np.ndarray, is_blank: np.ndarray, rng: np.random.Generator, report: Report
 ) -> tuple[np.ndarray, np.ndarray]:
     """The estimate of an image `(height, width, channel)` whose noise has deviation 1, and its own deviation."""
-    mixture, windows = _fit(image, rng, report), windows_of(image)
+    mixture, windows = _fit(image, is_blank, rng, report), windows_of(image)
     rows, columns, channels, down, across = windows.shape
     # Of each number of a patch, given its label. The patch's mean has no prior.
     variances = mixture.members.T @ (mixture.gains[:, None] * mixture.directions**2) + 1 / (down * across)
-    scaled, sums = mixture.gains[:, None] * mixture.directions, np.zeros((2, *image.shape))
-    weights, step = np.zeros(image.shape[:2]), max(1, _BATCH // columns)
-    for top in range(0, rows, step):
+    scaled, step = mixture.gains[:, None] * mixture.directions, max(1, _BATCH // columns)
+
+    def band(top: int) -> np.ndarray:
+        """The weighted sums of the means, of the variances and of 1, from the patches that begin in a few rows."""
         patches = windows[top : top + step].reshape(-1, channels, down * across)
         noisy = centred(patches)
         chances, projections = mixture.posterior(noisy)
         projections *= chances @ mixture.members.T
         means, spreads = projections @ scaled + (patches.reshape(noisy.shape) - noisy), chances @ variances
-        trust = 1 / spreads.mean(axis=1).reshape(-1, columns)
-        terms = (
-            np.stack([means, spreads]).reshape(2, -1, columns, channels, down, across) * trust[:, :, None, None, None]
-        )
+        terms = np.stack([means, spreads, np.ones(means.shape)]) / spreads.mean(axis=1, keepdims=True)
+        terms = terms.reshape(3, -1, columns, channels, down, across)
+        sums = np.zeros((3, terms.shape[1] + down - 1, *image.shape[1:]))
         for i, j in np.ndindex(down, across):
-            place = slice(top + i, top + i + len(trust)), slice(j, j + columns)
-            sums[:, *place] += terms[..., i, j]
-            weights[place] += trust
-        report("Denoising", top + len(trust), rows)
-    estimate, variance = sums / weights[..., None]
-    return estimate, np.sqrt(variance)
+            sums[:, i : i + terms.shape[1], j : j + columns] += terms[..., i, j]
+        return sums
+
+    total, tops = np.zeros((3, *image.shape)), np.arange(0, rows, step)
+    for some in np.array_split(tops, -(-len(tops) // 32)):
+        for top, sums in zip(some, for_each(band, some)):
+            total[:, top : top + sums.shape[1]] += sums
+        report("Denoising", some[-1], rows)
+    return total[0] / total[2], np.sqrt(total[1] / total[2])

@@ -13,6 +13,8 @@ _MOST_LABELS, _MOST_GUESSED = 256, 64
 
 
 def as_image(image: Any) -> np.ndarray:
+    if np.ma.is_masked(image):
+        raise InputError("image must have a value at every pixel, but has masked ones. Fill them in.")
     try:
         array = np.asarray(image)
     except ValueError:
@@ -29,6 +31,10 @@ def as_image(image: Any) -> np.ndarray:
     if array.dtype.kind == "f" and not (is_finite := np.isfinite(array)).all():
         place = tuple(map(int, np.unravel_index(is_finite.argmin(), array.shape)))
         raise InputError(f"image must be finite, but is {array[place]} at {place}. Fill in the missing pixels.")
+    if array.dtype.kind != "b" and max(-float(array.min()), float(array.max())) > (
+        1e150 if array.dtype.kind == "f" else 2**53
+    ):
+        raise InputError("image has values too large for floats to work with. Scale it down.")
     return array
 
 
@@ -60,8 +66,14 @@ def as_labels(image: np.ndarray, is_asked: bool) -> tuple[np.ndarray, np.ndarray
 
 
 def _has_shades(labels: np.ndarray, count: int) -> bool:
-    """Noise moves a shade to one nearby, nearly everywhere. It moves a label to any other, here and there."""
+    """Noise moves a shade to one nearby, and nearly every one in its region. It moves a few labels, to any other."""
+    if count < 5 or 2 * count > labels.size:
+        return count >= 5
     steps = abs(np.concatenate([np.diff(labels, axis=axis).ravel() for axis in (0, 1)]))
-    if count < 5 or (steps == 0).mean() > 0.6:
-        return False
-    return 2 * count > labels.size or steps[steps > 0].mean() < 0.7 * (count + 1) / 3
+    corners = (
+        [labels[:-1, :-1], labels[:-1, 1:], labels[1:, :-1], labels[1:, 1:]]
+        if min(labels.shape) > 1
+        else [labels.ravel()[k : labels.size - 3 + k] for k in range(4)]
+    )
+    changes = np.count_nonzero(np.diff(np.sort(corners, axis=0), axis=0), axis=0)
+    return bool(np.sum(changes > 1) > 0.3 * np.sum(changes > 0) and steps[steps > 0].mean() < 0.7 * (count + 1) / 3)

@@ -47,6 +47,8 @@ def in_turn(conditionals: Any, space: Space) -> Callable[..., Any]:
     def sweep(rng: Any, x: Any) -> Any:
         for name, draw in draws:
             x = {**x, name: draw(rng, dict(x))} if is_named and by_keyword else draw(rng, x)
+            if x is None or (is_named and by_keyword and x[name] is None):
+                raise InputError("Each of the conditionals must return what it has drawn, but one returned None.")
         return x
 
     return sweep

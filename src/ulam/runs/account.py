@@ -6,6 +6,7 @@ import numpy as np
 
 from ulam.core.errors import Problem
 from ulam.engine.batch import why_slower
+from ulam.fields.factors import Factors
 from ulam.gibbs.sampler import Sweeps
 from ulam.independent.sampler import Independently
 from ulam.mcmc import verdict
@@ -21,7 +22,12 @@ _FINDINGS = {
 
 
 def account(
-    driver: Driver, route: Route, was_chosen: bool, starts: np.ndarray, problems: tuple[Problem, ...]
+    driver: Driver,
+    route: Route,
+    was_chosen: bool,
+    starts: np.ndarray,
+    factors: Factors | None,
+    problems: tuple[Problem, ...],
 ) -> tuple[str, dict[str, float], tuple[Problem, ...]]:
     """The summary's heading, the method's findings, and these problems with any that its findings show.
 
@@ -37,10 +43,8 @@ def account(
         findings = sampler.findings(state)
         lines += [f"It moved on to SMC because {route.why_smc}."] * was_chosen + sampler.modes(state)
     if isinstance(sampler, Sweeps | Hastings) and kept.space.whole:
-        problems = (
-            *problems,
-            *verdict.of_stillness(kept, sampler.may_be_frozen(state, ~np.isnan(starts[0, kept.is_whole]))),
-        )
+        is_suspect = sampler.may_be_frozen(state, ~np.isnan(starts[0, kept.is_whole]))
+        problems = *problems, *verdict.of_stillness(kept, is_suspect & (factors.counts > 1 if factors else True))
     if (
         isinstance(sampler, Hastings)
         and sampler.is_sure

@@ -15,8 +15,9 @@ import numpy as np
 
 from ulam.core.errors import InputError, Problem
 from ulam.core.estimate import Estimate
-from ulam.gibbs import estimates
+from ulam.gibbs import annealing, estimates
 from ulam.gibbs.field import FieldDensity
+from ulam.gibbs.listed import Listed
 from ulam.gibbs.sampler import Sweeps
 from ulam.independent.methods import Independent, Rejection
 from ulam.integration.goal import Goal as Precision
@@ -57,7 +58,9 @@ class Call:
     def __enter__(self) -> Call:
         """Within the block, all runs share one reading of the density's data, and one set of workers."""
         self._evaluations = 0  # on routes that were given up
-        self._choice = Choice(self.job.caller, self.job.method, self.job.init, self.job.keys[0], self.job.factors)
+        self._choice = Choice(
+            self.job.caller, self.job.method, self.job.init, self.job.keys[0], self.job.factors, self.job.method is None
+        )
         self._exits, self._pools = ExitStack(), dict[bool, Any]()
         return self
 
@@ -93,9 +96,13 @@ class Call:
                 with self._on_workers(density):
                     sampler, run = self._begin(density, method, Detour(self._route))
                     assert isinstance(sampler, Sweeps)
-                    estimate, chains = estimates.constant(sampler, run.state, goal)
+                    if isinstance(sampler.model, Listed):
+                        estimate, states = sampler.model.constant()
+                    else:
+                        estimate, chains = estimates.constant(sampler, run.state, goal)
+                        states = chains.ladder.states[:8, 0]
                     if isinstance(density, Compiled):
-                        for state in chains.ladder.states[:8, 0, None]:
+                        for state in states[:, None]:
                             _check(density, state[:, :-1], state[:, -1], self._route)
                     return estimate
             except Detour as detour:
@@ -201,6 +208,8 @@ class Call:
         if isinstance(density, FieldDensity):
             starts = density.starts(given, len(job.keys), rng)
         else:
+            if job.factors and np.isnan(given).any():
+                given = annealing.some_states(job.factors, job.keys, rng).astype(float)
             starts = find_starts(density, given, len(job.keys), rng, with_gradient=isinstance(method, NUTS))
         # Independent methods make a search of their own, which may well succeed where this one fails.
         is_independent = isinstance(method, Independent)
@@ -279,7 +288,9 @@ class Call:
 
     def _result(self, driver: Driver, method: AnyMethod, route: Route, problems: tuple[Problem, ...]) -> Result:
         sampler, density, kept = driver.sampler, driver.sampler.density, driver.kept()
-        heading, findings, problems = account(driver, route, self.job.method is None, self._starts, problems)
+        heading, findings, problems = account(
+            driver, route, self.job.method is None, self._starts, self.job.factors, problems
+        )
         if isinstance(method, Rejection) and method.proposal is not None:
             method = replace(method, log_bound=findings["log_bound"])
         setup = self.job.setup() | {

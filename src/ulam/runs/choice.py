@@ -13,6 +13,8 @@ from ulam.core.errors import InputError
 from ulam.fields.factors import Factors
 from ulam.gibbs.field import Field, FieldDensity
 from ulam.gibbs.formula import Formula
+from ulam.gibbs.listed import Listed, can_list
+from ulam.gibbs.model import Model
 from ulam.gibbs.sampler import Sweeps
 from ulam.independent.methods import Independent, Inversion
 from ulam.independent.sampler import Independently, is_plain
@@ -60,6 +62,7 @@ class Choice:
     init: Any
     key: np.ndarray
     factors: Factors | None = None
+    may_list: bool = False  # all the states of a small space, in place of sweeps
 
     @cached_property
     def _trace(self) -> Trace:
@@ -147,11 +150,13 @@ class Choice:
                 density, method, may_give_up=not isinstance(self.asked, NUTS) and density.space.size <= LARGEST
             )
         if density.space.whole and not _has_own_proposal(method):
-            model = (
-                Field(density)
-                if isinstance(density, FieldDensity)
-                else Formula(density, position, isinstance(method, Metropolis))
-            )
+            model: Model
+            if isinstance(density, FieldDensity):
+                model = Field(density)
+            elif self.may_list and can_list(density):
+                model = Listed(density, position)
+            else:
+                model = Formula(density, position, is_plain=isinstance(method, Metropolis))
             return Sweeps(model, ess, thin, str(method))
         if isinstance(method, MetropolisHastings):
             proposal = Proposal(method.propose, method.log_q, density.space)

@@ -11,7 +11,7 @@ from jax import lax
 
 from ulam.engine import Batched
 from ulam.smc.law import Law
-from ulam.targets.density import Density
+from ulam.targets.density import Searchable
 
 _FIRST_STEP = 0.02  # A short one measures the curvature. A long one could leave a narrow basin.
 _NUDGE = 1e-3
@@ -68,7 +68,7 @@ def _natively(value_and_gradient: Callable[..., Any], shared: Any, start: Climbe
     return lax.fori_loop(0, count, lambda _, old: _step(metric.velocity, look, old), start)
 
 
-def ascend(density: Density, has_gradient: bool, frame: Law, climbers: Climbers, count: int) -> Climbers:
+def ascend(density: Searchable, has_gradient: bool, frame: Law, climbers: Climbers, count: int) -> Climbers:
     if density.is_compiled and has_gradient:
         arguments = (density.data, frame.metric, np.int64(count)), climbers
         density.evaluations += count * len(climbers.lp)

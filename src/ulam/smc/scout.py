@@ -13,7 +13,7 @@ from ulam.smc import gaps, law, search
 from ulam.smc.clouds import Cloud, is_same, polished
 from ulam.smc.search import Effort, Mode, Search
 from ulam.stats.weights import normalised
-from ulam.targets.density import Density
+from ulam.targets.density import Density, Searchable
 
 _FEW = 16  # dimensions
 _FEWEST_DRAWS, _MOST_DRAWS = 6, 1024
@@ -66,7 +66,7 @@ class Scout:
             known = polished(clouds, prior, finder) if len(clouds) > 1 else [clouds[0].fitted(prior)]
         if len(known) == 1 and state.plan.stage:
             return [], 0
-        modes = finder.run(known, *self._efforts(spent))
+        modes = finder.run(known, *efforts(self.density, spent, self.is_thorough))
         if len(known) == 1 < len(modes):
             # Chains on a long ridge may not have been to its top yet.
             cloud, others = clouds[0], modes[1:]
@@ -75,14 +75,15 @@ class Scout:
             modes = [cloud.fitted(prior) if is_rough else known[0], *others]
         return modes, len(known)
 
-    def _efforts(self, spent: float) -> tuple[Effort, Effort]:
-        """For the first round of the search, and for any later ones, after a warm-up of so many evaluations."""
-        if not self.density.is_compiled:
-            later = Effort(0.1 * spent + 300, 256, 16)
-            return later if self.is_thorough else Effort(0.05 * spent + 100, 256, 8), later
-        cheap = (1 << 23) / (self.density.means.work + 100)
-        later = Effort(spent + 4 * cheap, 1024, 48)
-        return later if self.is_thorough else Effort(0.2 * spent + cheap, 256, 12), later
+
+def efforts(density: Searchable, spent: float, is_thorough: bool) -> tuple[Effort, Effort]:
+    """For the first round of the search, and for any later ones, after a warm-up of so many evaluations."""
+    if not density.is_compiled:
+        later = Effort(0.1 * spent + 300, 256, 16)
+        return later if is_thorough else Effort(0.05 * spent + 100, 256, 8), later
+    cheap = (1 << 23) / (density.means.work + 100)
+    later = Effort(spent + 4 * cheap, 1024, 48)
+    return later if is_thorough else Effort(0.2 * spent + cheap, 256, 12), later
 
 
 def _level(found: Mode, known: Mode, cloud: Cloud) -> float:

@@ -19,7 +19,7 @@ from ulam.smc.ascent import Climbers, ascend
 from ulam.smc.gaps import are_parted
 from ulam.smc.law import Law
 from ulam.stats.weights import log_sum
-from ulam.targets.density import Density
+from ulam.targets.density import Searchable
 from ulam.targets.terrain import Means, Terrain
 
 LARGEST = 256  # dimensions
@@ -57,7 +57,7 @@ class Effort(NamedTuple):
 
 
 class Search:
-    def __init__(self, density: Density, has_gradient: bool, hints: np.ndarray, rng: np.random.Generator) -> None:
+    def __init__(self, density: Searchable, has_gradient: bool, hints: np.ndarray, rng: np.random.Generator) -> None:
         self._density, self._has_gradient, self._hints, self._rng = density, has_gradient, hints, rng
         self._size, self._means = density.space.size, density.means
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ulam.core.threads import in_parallel, shares
+from ulam.core.threads import for_each
 from ulam.stats.diagnostics import Diagnostics
 
 _BLOCK = 1 << 13  # quantities at a time
@@ -17,21 +17,20 @@ def diagnose_by_moments(draws: np.ndarray) -> Diagnostics:
     largest = int(draws.max())
     sums_as = np.min_scalar_type(-half * largest**2 - 1)
 
-    def work(share: range) -> None:
-        for start in share:
-            columns = slice(start * _BLOCK, (start + 1) * _BLOCK)
-            block = draws[columns].transpose(1, 2, 0)
-            halves = block[:, :half], block[:, -half:]
-            means = np.vstack([part.sum(axis=1, dtype=sums_as) for part in halves]) / half
-            mean = squares = means.mean(axis=0)
-            if largest > 1:
-                squares = sum(np.einsum("ijk,ijk->k", x, x, dtype=float) for x in halves) / (2 * chains * half)
-            total, between = squares - mean**2, means.var(axis=0)
-            with np.errstate(divide="ignore", invalid="ignore"):
-                unbiased, within = between / (1 - 0.5 / chains), np.maximum(total - between, 0)
-                found[0, columns] = 2 * chains * np.minimum(total / unbiased, half * np.log10(2 * chains * half))
-                found[1, columns] = np.sqrt((unbiased / within + 1) * (1 - 1 / half))
+    def work(start: int) -> None:
+        columns = slice(start * _BLOCK, (start + 1) * _BLOCK)
+        block = draws[columns].transpose(1, 2, 0)
+        halves = block[:, :half], block[:, -half:]
+        means = np.vstack([part.sum(axis=1, dtype=sums_as) for part in halves]) / half
+        mean = squares = means.mean(axis=0)
+        if largest > 1:
+            squares = sum(np.einsum("ijk,ijk->k", x, x, dtype=float) for x in halves) / (2 * chains * half)
+        total, between = squares - mean**2, means.var(axis=0)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            unbiased, within = between / (1 - 0.5 / chains), np.maximum(total - between, 0)
+            found[0, columns] = 2 * chains * np.minimum(total / unbiased, half * np.log10(2 * chains * half))
+            found[1, columns] = np.sqrt((unbiased / within + 1) * (1 - 1 / half))
 
     if half >= 2:
-        in_parallel(work, shares(-(-count // _BLOCK)))
+        for_each(work, range(-(-count // _BLOCK)))
     return Diagnostics(found[0], found[0], found[1])

@@ -72,7 +72,19 @@ class Target(ABC):
         """Keep an algorithm's compiled code for all densities that could share it."""
 
 
-class Density(Target):
+class Searchable(Target):
+    """What a search for modes needs."""
+
+    @property
+    @abstractmethod
+    def means(self) -> Means: ...
+
+    def probe(self, free: np.ndarray, with_gradients: bool) -> tuple[np.ndarray, np.ndarray]:
+        """A search goes where the function need not work. Whatever fails there has zero density."""
+        return self.evaluate(free) if with_gradients else (self.values(free), free[:, :0])
+
+
+class Density(Searchable):
     """The user's, on a space that may be narrower than the one that they gave."""
 
     has_gradient: bool
@@ -86,16 +98,8 @@ class Density(Target):
 
     @property
     @abstractmethod
-    def means(self) -> Means: ...
-
-    @property
-    @abstractmethod
     def engine(self) -> str:
         """What `values` runs on."""
-
-    def probe(self, free: np.ndarray, with_gradients: bool) -> tuple[np.ndarray, np.ndarray]:
-        """For a search, which goes where the function need not work. Whatever fails there has zero density."""
-        return self.evaluate(free) if with_gradients else (self.values(free), free[:, :0])
 
     @abstractmethod
     def blobs(self, free: np.ndarray) -> dict[str, np.ndarray]:

@@ -43,7 +43,7 @@ def find_starts(
         found = attempt(rows, radius)
         for old, new in zip(starts, found):
             old[rows[found.usable]] = new[found.usable]
-    if chains > 1 and density.space.counts.all() and density.space.size > 1 and np.isnan(given).any():
+    if chains > 1 and not with_gradient and np.count_nonzero(density.space.counts) > 1 and np.isnan(given).any():
         _level_every_other(density, starts, given)
     if not starts.usable.any():
         return starts
@@ -59,7 +59,8 @@ def level_starts(count: int, values: np.ndarray) -> np.ndarray:
 def _level_every_other(density: Density, starts: Starts, given: np.ndarray) -> None:
     rows = np.arange(1, len(starts.lp), 2)
     own = given[rows % len(given)]
-    points = np.where(np.isnan(own), level_starts(len(rows), density.space.counts), own)
+    counts = density.space.counts
+    points = np.where(np.isnan(own) & (counts > 0), level_starts(len(rows), counts), starts.position[rows])
     lp = density.values(points)
     good = np.isfinite(lp) & (lp > -1e20)
     starts.position[rows[good]], starts.lp[rows[good]], starts.usable[rows[good]] = points[good], lp[good], True
