@@ -20,7 +20,8 @@ from ulam.integration.goal import Goal
 from ulam.mcmc.driver import Driver, Run
 from ulam.mcmc.sampler import Plan
 
-_CHAINS, _SMALL = 16, 4096  # A small field gets twice the chains, for surer errors.
+_CHAINS, _SMALL = 16, (400, 16_384)  # Up to each of these sizes, a field gets twice the chains, for surer errors.
+_TRIFLE = 5e7  # work that nobody would notice, and that gives rare values a chance to show
 _FIRST_LOOK = 16  # transitions
 _MARGIN = 0.85  # A run that stopped as soon as a noisy error dipped below the tolerance would understate it.
 _LEAST_OVERLAP = 0.05  # the share of swaps that are taken, in every gap
@@ -28,7 +29,7 @@ _LEAST_OVERLAP = 0.05  # the share of swaps that are taken, in every gap
 
 def marginals(factors: Factors, goal: Goal, rng: np.random.Generator) -> Estimate:
     """The means of the conditional laws that the sweeps draw from."""
-    model, count = Field(FieldDensity(factors)), 2 * _CHAINS if factors.unary.size <= _SMALL else _CHAINS
+    model, count = Field(FieldDensity(factors)), _CHAINS << sum(factors.unary.size <= size for size in _SMALL)
     sampler = Sweeps(model, 0.25 / (goal.atol or 1) ** 2, 0, tallies=True)
     chains = sampler.start(sampler.blank(model.density.starts(None, count, rng), random.keys(rng, count), None))
     return _refine(sampler, chains, goal, "a marginal", lambda chains: _read_marginals(model, chains))[0]
@@ -111,9 +112,10 @@ def _refine(
         margin = (
             1 if np.ndim(error) or len(stages) > 3 else _MARGIN
         )  # The largest of many errors errs on the safe side.
-        if cause or shortfall <= margin or room < 1.1 * length:
+        is_trifling = length < 256 and 4 * length * chains.stride * sampler.tuner.cost(chains) < _TRIFLE
+        if cause or (shortfall <= margin and not is_trifling) or room < 1.1 * length:
             break
-        length = math.ceil(min(room, length * float(np.clip((shortfall / margin) ** 2, 1.2, 4))))
+        length = math.ceil(min(room, length * float(np.clip((shortfall / margin) ** 2, 4 if is_trifling else 1.2, 4))))
     if is_early:
         problems = [Problem(cause, f"The run was stopped in warm-up, so {name} may be far off. Allow it more time.")]
     else:
