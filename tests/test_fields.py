@@ -245,6 +245,12 @@ def test_a_large_field_shows_one_frozen_pair():
     )
 
 
+def test_a_frozen_pair_that_warm_up_overlooks_is_freed():
+    field = MarkovField.ising(np.r_[np.zeros(19_999), 0.3], line(20_000), np.r_[np.zeros(19_998), 30])
+    found = field.marginals(atol=0.02, method=GIBBS, rng=1)
+    assert abs(found.value[-2, 1] - special.expit(0.6)) < 4.5 * found.error[-2, 1] < 0.09
+
+
 def test_a_star_with_many_values_and_strong_couplings():
     edges = np.column_stack([np.zeros(300, int), np.arange(1, 301)])
     unary = np.zeros((301, 200))

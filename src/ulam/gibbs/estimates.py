@@ -102,19 +102,16 @@ def _refine(
         value, error = read(chains)
         stages.append((evaluations, value, error))
         shortfall = float(np.max(error)) / (goal.atol or 1e-300)
-        room = (
-            length * (goal.most / evaluations)
-            if goal.most
-            else math.inf
-            if goal.is_open_ended
-            else sampler.affordable(chains)
-        )
-        margin = (
-            1 if np.ndim(error) or len(stages) > 3 else _MARGIN
-        )  # The largest of many errors errs on the safe side.
+        room = math.inf if goal.is_open_ended else sampler.affordable(chains)
+        room = length * goal.most / max(1, evaluations) if goal.most else room
+        # The largest of many errors errs on the safe side.
+        margin = 1 if np.ndim(error) or len(stages) > 3 else _MARGIN
         is_trifling = length < 256 and 4 * length * chains.stride * sampler.tuner.cost(chains) < _TRIFLE
         if cause or (shortfall <= margin and not is_trifling) or room < 1.1 * length:
             break
+        if retuning := np.ndim(error) and sampler.remedy(chains, length * shortfall**2):
+            driver, length = _driver(sampler, retuning, goal), _FIRST_LOOK
+            continue
         length = math.ceil(min(room, length * float(np.clip((shortfall / margin) ** 2, 4 if is_trifling else 1.2, 4))))
     if is_early:
         problems = [Problem(cause, f"The run was stopped in warm-up, so {name} may be far off. Allow it more time.")]
