@@ -284,6 +284,12 @@ def test_draws_are_saved_extended_and_summarised(tmp_path):
     assert_right(draws.log_z(), 2000.8632824673)
 
 
+def test_the_constant_does_not_depend_on_the_number_of_chains():
+    draws = ulam.sample(RING, method=GIBBS, init=[[0, 1, 0, 1, 1], [1, 1, 0, 0, 1]], rng=1)
+    assert_right(constant := draws.log_z(), 5.3386261123, 0.05)
+    assert constant.freedom == 15
+
+
 def test_both_engines_draw_alike(monkeypatch):
     field, _, _ = small("zeros")
     on_lanes = ulam.sample(field, draws=50, rng=1)

@@ -90,6 +90,7 @@ class Draws(Mapping[str, np.ndarray]):
     def _summary(self) -> Summary:
         kept = self._kept
         mean, sd, error = mean_error(kept.unrolled)
+        error[kept.is_whole & (sd == 0)] = 1 / kept.table[0].size  # Another value may be as likely as that.
         if (angles := kept.is_angle).any():
             mean[angles], error[angles] = circular_mean_error(kept.table[angles])
         if (log_weights := self._result.kept.log_weights) is not None:

@@ -98,7 +98,8 @@ def _over_draws(g: Callable[..., Any], new_job: Callable[[], Job], goal: Goal) -
     space = job.caller.user.space
     ess = float(np.clip(_FIELD_NUMBERS / space.size, _FIRST_ESS / 5, _FIRST_ESS) if space.is_compact else _FIRST_ESS)
     most_a_run = max(ess, (_FIELD_NUMBERS if space.is_compact else _NUMBERS_A_RUN) / (8 + len(space.labels)))
-    scale = space.size if space.whole else 1  # An update of one whole number counts as an evaluation.
+    # An update of one whole number counts as an evaluation, and a draw takes many.
+    budgets = _BUDGETS[0] * (min(space.size, 1000) if space.whole else 1), _BUDGETS[1]
     finished: list[tuple[float, Estimate]] = []
     stages = []
     while True:
@@ -112,9 +113,7 @@ def _over_draws(g: Callable[..., Any], new_job: Callable[[], Job], goal: Goal) -
         kinds, banked = dict(estimate.problems).keys(), sum(each for each, _ in finished)
         total = banked + result.kept.worth
         growth = max(shortfall**2, 8 if "rare_event" in kinds and total < 100 * _FIRST_ESS else 0)
-        room = (
-            goal.most or _BUDGETS[result.engine == "python"] * (1 if result.engine == "python" else min(scale, 1000))
-        ) / estimate.evaluations
+        room = (goal.most or budgets[result.engine == "python"]) / estimate.evaluations
         if growth <= 1 or kinds - {"rare_event"} or room < 1.1 or goal.is_late:
             break
         wanted = total * min(8, 1.1 * growth + 0.05, room / 1.05) - banked

@@ -22,14 +22,13 @@ from ulam.io.netcdf import as_path
 from ulam.markov_field import MarkovField, factors_of
 from ulam.mcmc.driver import Goal, check_room
 from ulam.mcmc.methods import SMC, Gibbs
+from ulam.mcmc.sampler import CHAINS
 from ulam.runs.call import Call
 from ulam.runs.checkpoint import Checkpoint
 from ulam.runs.choice import AnyMethod
 from ulam.runs.job import Job
 from ulam.targets.calls import Caller, Opaque
 from ulam.targets.workers import check_workers
-
-_CHAINS = 16  # Two groups of lanes. It must not depend on the core count, or results would too.
 
 
 def sample(
@@ -162,7 +161,7 @@ def job_for(
 
 def _count_chains(chains: int | None, given: np.ndarray) -> int:
     if chains is None:
-        return len(given) if len(given) > 1 else _CHAINS
+        return len(given) if len(given) > 1 else CHAINS
     if len(given) not in (1, whole_number("chains", chains)):
         raise InputError(f"init must be one point or one for each of the {chains} chains, but has {len(given)}.")
     return int(chains)

@@ -10,9 +10,9 @@ from ulam.fields.factors import Factors, no_state
 from ulam.gibbs.field import Field, FieldDensity
 from ulam.gibbs.ladder import Kernel, Ladder, Span, blank_sums
 from ulam.integration.goal import Goal
-from ulam.mcmc.sampler import sources_for
+from ulam.mcmc.sampler import CHAINS, sources_for
 
-_CHAINS, _STAGES = 16, 32
+_STAGES = 32
 _BUDGET = 2e10  # in the units of `Moves.cost`
 _AGREEING = 4  # chains that must find the best state
 _APART = 1 << 31  # The numbers of these sweeps start here, so that they share no random numbers with a run's.
@@ -73,7 +73,7 @@ def some_states(factors: Factors, keys: np.ndarray, rng: np.random.Generator) ->
 
 def best_state(factors: Factors, goal: Goal, rng: np.random.Generator) -> tuple[np.ndarray, list[Problem]]:
     """The best that annealing finds, by the time that several chains have found one as good."""
-    model, keys = Field(FieldDensity(factors)), random.keys(rng, _CHAINS)
+    model, keys = Field(FieldDensity(factors)), random.keys(rng, CHAINS)
     position = some_states(factors, keys, rng)
     best, highest, agreeing = position[0], float(factors.log_density(position[0])), 0
     aid = "blocks" * ("blocks" in model.aids)

@@ -18,9 +18,9 @@ from ulam.gibbs.sampler import Sweeps
 from ulam.gibbs.tuning import Chains
 from ulam.integration.goal import Goal
 from ulam.mcmc.driver import Driver, Run
-from ulam.mcmc.sampler import Plan
+from ulam.mcmc.sampler import CHAINS, Plan
 
-_CHAINS, _SMALL = 16, (400, 16_384)  # Up to each of these sizes, a field gets twice the chains, for surer errors.
+_SMALL = 400, 16_384  # Up to each of these sizes, a field gets twice the chains, for surer errors.
 _TRIFLE = 5e7  # work that nobody would notice, and that gives rare values a chance to show
 _FIRST_LOOK = 16  # transitions
 _MARGIN = 0.85  # A run that stopped as soon as a noisy error dipped below the tolerance would understate it.
@@ -29,7 +29,7 @@ _LEAST_OVERLAP = 0.05  # the share of swaps that are taken, in every gap
 
 def marginals(factors: Factors, goal: Goal, rng: np.random.Generator) -> Estimate:
     """The means of the conditional laws that the sweeps draw from."""
-    model, count = Field(FieldDensity(factors)), _CHAINS << sum(factors.unary.size <= size for size in _SMALL)
+    model, count = Field(FieldDensity(factors)), CHAINS << sum(factors.unary.size <= size for size in _SMALL)
     sampler = Sweeps(model, 0.25 / (goal.atol or 1) ** 2, 0, tallies=True)
     chains = sampler.start(sampler.blank(model.density.starts(None, count, rng), random.keys(rng, count), None))
     return _refine(sampler, chains, goal, "a marginal", lambda chains: _read_marginals(model, chains))[0]

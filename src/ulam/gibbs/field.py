@@ -86,7 +86,7 @@ class FieldDensity(Density):
         factors, position = self.factors, np.empty((chains, len(self.factors.sizes)), self.factors.dtype)
         starts = Starts(position, np.zeros(chains), position[:, :0], np.ones(chains, bool))
         if given is not None and not np.isnan(given[0, 0]):
-            position[:] = given
+            position[:] = given[np.arange(chains) % len(given)] if len(given) > 1 else given
             if (is_ruled_out := self.values(position[: len(given)]) == -np.inf).any():
                 raise InputError(
                     f"init must be a state that the field allows, but start {is_ruled_out.argmax()} is not."

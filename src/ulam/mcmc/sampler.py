@@ -11,7 +11,7 @@ from ulam.core.errors import Problem
 from ulam.targets.density import Density
 from ulam.targets.starts import Starts
 
-_FEW_CHAINS = 16
+CHAINS = 16  # By default: two groups of lanes. It must not depend on the core count, or results would too.
 
 
 class Chunk(NamedTuple):
@@ -104,7 +104,7 @@ def generator_at(state: Any) -> np.random.Generator:
 
 def pooled(state: Any, length: float, power: float = 0.7) -> int:
     """The length of a window: a few chains pool less, so theirs are longer."""
-    return round(length * max(1.0, _FEW_CHAINS / len(state.position)) ** power)
+    return round(length * max(1.0, CHAINS / len(state.position)) ** power)
 
 
 def spread_between(positions: np.ndarray) -> float:

@@ -15,6 +15,7 @@ import numpy as np
 
 from ulam.core.errors import InputError, Problem
 from ulam.core.estimate import Estimate
+from ulam.engine import random
 from ulam.gibbs import annealing, estimates
 from ulam.gibbs.field import FieldDensity
 from ulam.gibbs.listed import Listed
@@ -26,7 +27,7 @@ from ulam.mcmc.ensemble.sampler import LARGEST, Guided
 from ulam.mcmc.hamiltonian import Hamiltonian
 from ulam.mcmc.hastings import Hastings
 from ulam.mcmc.methods import NUTS, SMC, Ensemble, Gibbs
-from ulam.mcmc.sampler import Chunk, Sampler, Unsuitable
+from ulam.mcmc.sampler import CHAINS, Chunk, Sampler, Unsuitable
 from ulam.runs import snapshots
 from ulam.runs.account import account
 from ulam.runs.checkpoint import is_unchanged
@@ -88,7 +89,9 @@ class Call:
     def constant_by_sweeps(self, goal: Precision) -> Estimate:
         """On a space with whole numbers, by tempering from fresh starts."""
         self._choice.for_the_space(is_in_python=False)
-        self.job = replace(self.job, warmup=None, thin=0)
+        # Its error comes from the scatter of the chains, so it needs its own number of them.
+        keys = random.keys(np.random.default_rng(self.job.keys[0]), CHAINS)
+        self.job = replace(self.job, keys=keys, warmup=None, thin=0)
         self._choice.asked, self._route = Gibbs(), self._route_of(None)
         while True:
             density, method = self._choice.density(self._route)
