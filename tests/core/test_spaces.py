@@ -70,7 +70,7 @@ def test_a_bad_space_is_refused(make):
 
 def test_starts_come_from_the_space_and_from_init():
     space = Space({"a": [1, 2], "b": ulam.positive(), "c": ulam.real()})
-    assert space.labels == ["a[0]", "a[1]", "b", "c"]
+    assert list(space.labels) == ["a[0]", "a[1]", "b", "c"]
     np.testing.assert_array_equal(space.given_starts(None), [[1, 2, np.nan, np.nan]])
     for init in ({"b": [1, np.e]}, [{"b": 1}, {"b": np.e}]):
         np.testing.assert_allclose(space.given_starts(init), [[1, 2, 0, np.nan], [1, 2, 1, np.nan]])
