@@ -16,14 +16,29 @@ if TYPE_CHECKING:
     from ulam.denoising import Denoised, denoise
     from ulam.distribution import Distribution
     from ulam.draws import Draws, load
+    from ulam.empirical import ECDF
     from ulam.evidence import log_z
     from ulam.expectation import expect
     from ulam.filtering import Filtered, particle_filter
+    from ulam.fitting import Fit, fit
+    from ulam.information_theory import (
+        conditional_entropy,
+        cross_entropy,
+        entropy,
+        estimate_entropy,
+        estimate_kl,
+        information,
+        kl,
+        mutual_information,
+    )
     from ulam.integrals import integrate
+    from ulam.markov_chain import MarkovChain
     from ulam.markov_field import MarkovField
     from ulam.sampling import sample
+    from ulam.table import Table
 
 __all__ = [
+    "ECDF",
     "NUTS",
     "SMC",
     "Denoised",
@@ -32,11 +47,13 @@ __all__ = [
     "Ensemble",
     "Estimate",
     "Filtered",
+    "Fit",
     "Gibbs",
     "HitOrMiss",
     "Importance",
     "InputError",
     "Inversion",
+    "MarkovChain",
     "MarkovField",
     "MeanValue",
     "Metropolis",
@@ -45,16 +62,26 @@ __all__ = [
     "Rejection",
     "ReliabilityWarning",
     "StateSpace",
+    "Table",
     "WorkerError",
     "area",
     "circle",
+    "conditional_entropy",
+    "cross_entropy",
     "denoise",
+    "entropy",
+    "estimate_entropy",
+    "estimate_kl",
     "expect",
+    "fit",
+    "information",
     "integers",
     "integrate",
     "interval",
+    "kl",
     "load",
     "log_z",
+    "mutual_information",
     "noisy",
     "opaque",
     "ordered",
@@ -71,8 +98,21 @@ _ON_FIRST_USE = {
     "Distribution": "ulam.distribution",
     "Draws": "ulam.draws",
     "Filtered": "ulam.filtering",
+    "MarkovChain": "ulam.markov_chain",
     "MarkovField": "ulam.markov_field",
     "area": "ulam.areas",
+    "ECDF": "ulam.empirical",
+    "Fit": "ulam.fitting",
+    "fit": "ulam.fitting",
+    "Table": "ulam.table",
+    "conditional_entropy": "ulam.information_theory",
+    "cross_entropy": "ulam.information_theory",
+    "entropy": "ulam.information_theory",
+    "estimate_entropy": "ulam.information_theory",
+    "estimate_kl": "ulam.information_theory",
+    "information": "ulam.information_theory",
+    "kl": "ulam.information_theory",
+    "mutual_information": "ulam.information_theory",
     "denoise": "ulam.denoising",
     "expect": "ulam.expectation",
     "integrate": "ulam.integrals",

@@ -60,6 +60,7 @@ class Distribution:
         self._function = Pointwise.of("log_density", log_density, space, args, kwargs, is_density=True)
         hints = np.empty(0) if init is None else space.plain().given_starts(real_array("init", init).ravel())
         self._law, problems = until_matched(lambda: self._survey(space, hints))
+        self.is_discrete = bool(space.whole)
         self.log_z, self.problems = self._law.log_z, tuple(problems)
         announce(problems)
 

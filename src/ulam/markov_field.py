@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from ulam.core.errors import InputError, Problem, announce
 from ulam.core.estimate import Estimate
-from ulam.core.inputs import check_device, deadline_after, generator, number_between
+from ulam.core.inputs import check_device, deadline_after, generator, number_between, path_to_read
 from ulam.core.progress import Progress
 from ulam.fields import building
 from ulam.fields.exact import Elimination
@@ -65,11 +64,11 @@ class MarkovField:
         cls, path: str | os.PathLike[str], evidence: str | os.PathLike[str] | Mapping[int, int] | None = None
     ) -> MarkovField:
         """From a model file of the UAI competitions, with an evidence file or a dict."""
-        field = cls(*uai.read_model(_path("path", path), MOST_ENTRIES))
+        field = cls(*uai.read_model(path_to_read("path", path), MOST_ENTRIES))
         if evidence is None:
             return field
         if not isinstance(evidence, Mapping):
-            evidence = uai.read_evidence(_path("evidence", evidence), field.sizes)
+            evidence = uai.read_evidence(path_to_read("evidence", evidence), field.sizes)
         return field.observe(evidence)
 
     @property
@@ -150,9 +149,3 @@ class MarkovField:
 
 def factors_of(density: Any) -> Factors | None:
     return density._factors if isinstance(density, MarkovField) else None
-
-
-def _path(name: str, path: Any) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"{name} must be the path of a file, but is {path!r:.60}.")
-    return Path(path).expanduser()

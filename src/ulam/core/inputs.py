@@ -2,9 +2,11 @@
 
 import inspect
 import math
+import os
 import time
 from contextlib import suppress
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -60,7 +62,16 @@ def real_array(name: str, value: Any) -> np.ndarray:
     try:
         return np.asarray(value).astype(float, casting="same_kind")
     except (TypeError, ValueError):
-        raise InputError(f"{name} must be a real number or an array of them, but is {value!r}.") from None
+        with suppress(TypeError, ValueError):
+            if all(map(_is_number, np.asarray(value).flat)):  # Fractions, say.
+                return np.asarray(value).astype(float)
+        raise InputError(f"{name} must be a real number or an array of them, but is {value!r:.200}.") from None
+
+
+def path_to_read(name: str, path: Any) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"{name} must be the path of a file, but is {path!r:.60}.")
+    return Path(path).expanduser()
 
 
 def _is_number(value: Any) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ulam.core.domains import Domain, Integers, Interval, Plain, interval, real
+from ulam.core.domains import Domain, Integers, Interval, Ordered, Plain, Simplex, interval, real
 from ulam.core.errors import InputError
 from ulam.core.inputs import real_array
 
@@ -47,6 +47,21 @@ class Space:
         return copy.copy(self)._lay_out(
             {name: d if isinstance(d, Integers) else Plain(d) for name, d in self.domains.items()}
         )
+
+    def with_plain_angles(self) -> Space:
+        """The same space, in which an angle is its own coordinate."""
+        return copy.copy(self)._lay_out({name: Plain(d) if d.is_angle else d for name, d in self.domains.items()})
+
+    @property
+    def is_mapped(self) -> np.ndarray:
+        """Whether each free coordinate is a log or a logit, which has no units."""
+        flags = [
+            np.isfinite(d.ends).any(axis=0)
+            | isinstance(d, Simplex)
+            | (isinstance(d, Ordered) & (np.arange(d.size) > 0))
+            for d in self.domains.values()
+        ]
+        return np.concatenate(flags)
 
     def unrolled(self) -> Space:
         """The same space, with each circle cut open into an interval."""

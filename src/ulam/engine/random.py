@@ -43,17 +43,22 @@ def cell(u: Any, bits: int) -> tuple[Any, Any]:
     return (floor + 2.0**52).view(np.int64) & (2**bits - 1), u * 2.0**bits - floor
 
 
-def next_uniform(state: tuple[Array, ...]) -> tuple[tuple[Array, ...], Array]:
+def next_bits(state: tuple[Array, ...]) -> tuple[tuple[Array, ...], Array]:
     """A step of xoshiro256+ (Blackman and Vigna, 2021), for streams in which Threefry would take most of the time."""
     a, b, c, d = state
-    bits, c, d = (a + d) >> 12, c ^ a, d ^ b
-    return (a ^ d, b ^ c, c ^ (b << 17), (d << 45) | (d >> 19)), from_bits(bits)
+    bits, c, d = a + d, c ^ a, d ^ b
+    return (a ^ d, b ^ c, c ^ (b << 17), (d << 45) | (d >> 19)), bits
+
+
+def next_uniform(state: tuple[Array, ...]) -> tuple[tuple[Array, ...], Array]:
+    state, bits = next_bits(state)
+    return state, from_bits(bits >> 12)
 
 
 def next_key(state: tuple[Array, ...]) -> tuple[tuple[Array, ...], Array]:
     """A key from the same stream."""
-    bits = state[0] + state[3]
-    return next_uniform(state)[0], jnp.stack([bits >> 32, bits]).astype(jnp.uint32)
+    state, bits = next_bits(state)
+    return state, jnp.stack([bits >> 32, bits]).astype(jnp.uint32)
 
 
 def normal(key: Array, major: Any, size: int, first: int = 2**31) -> Array:

@@ -10,15 +10,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ulam.core.errors import InputError
+from ulam.core.inputs import path_to_read
 
 if TYPE_CHECKING:
     import xarray as xr
 
 
 def as_path(name: str, path: Any) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"{name} must be the path of a file, but is {path!r:.60}.")
-    resolved = Path(path).expanduser().resolve()
+    resolved = path_to_read(name, path).resolve()
     if resolved.exists() and not resolved.is_file():
         raise InputError(f"{name} must be the path of a file, but {path} is a folder or a device.")
     if not resolved.parent.is_dir():

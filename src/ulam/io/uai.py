@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from ulam.core.errors import InputError
+from ulam.io.tables import text_of
 
 _LARGEST_FILE = 1 << 28  # bytes
 _COMMENT = re.compile(r"#.*")
@@ -19,16 +20,7 @@ class _Words:
     """A file's words, taken in turn. A fault names its line."""
 
     def __init__(self, path: Path) -> None:
-        try:
-            if (size := path.stat().st_size) > _LARGEST_FILE:
-                raise InputError(f"A UAI file may have at most {_LARGEST_FILE >> 20} MB, but {path} has {size >> 20}.")
-            self._text = _COMMENT.sub("", path.read_text(encoding="utf-8-sig"))
-        except OSError as error:
-            raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-        except UnicodeError:
-            raise InputError(
-                f"{path} must be plain text in UTF-8, but is not. Unpack it, or save it as UTF-8."
-            ) from None
+        self._text = _COMMENT.sub("", text_of(path, _LARGEST_FILE))
         self._path, self.all, self.next = path, self._text.split(), 0
 
     @property

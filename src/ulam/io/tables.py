@@ -1,0 +1,104 @@
+"""Tables of text, as people and spreadsheets save them."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+from ulam.core.errors import InputError
+
+_LARGEST_FILE = 1 << 29  # bytes
+_DIGITS = r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?"
+_NUMBER = re.compile(rf"({_DIGITS})\s*(?:/\s*({_DIGITS})|(%))?")
+_SEPARATORS = "\t;|, "
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+def text_of(path: Path, largest: int) -> str:
+    try:
+        if (size := path.stat().st_size) > largest:
+            raise InputError(f"The file may have at most {largest >> 20} MB, but {path} has {size >> 20}.")
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeError:
+        raise InputError(f"{path} must be plain text in UTF-8, but is not. Unpack it, or save it as UTF-8.") from None
+
+
+def number_in(cell: str) -> float | None:
+    """With a decimal point or comma, as a percentage or as a fraction. None if it is no number."""
+    if not (match := _NUMBER.fullmatch(cell.replace("−", "-"))):
+        return None
+    top, bottom = (float(part.replace(",", ".")) if part else 1.0 for part in match.groups()[:2])
+    return top / bottom / (100 if match[3] else 1) if bottom else None
+
+
+def _split(lines: list[str], separator: str) -> list[Row]:
+    reader = csv.reader(
+        (line.strip() if separator == " " else line for line in lines), delimiter=separator, skipinitialspace=True
+    )
+    rows = (Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
+    return [row for row in rows if any(row.cells) and not (row.cells[0].startswith("#") and _is_text(row))]
+
+
+def _is_text(row: Row) -> bool:
+    """Whether it is a title or a note: words, perhaps with a separator among them, and not a row of figures."""
+    return (
+        not any(number_in(cell) is not None for cell in row.cells[1:])
+        or row.cells[0].startswith("# ")
+        or row.cells[0] == "#"
+    )
+
+
+def _fit(rows: list[Row]) -> float:
+    """How well a separator explains a file: by the rows that it cuts alike, and the cells that it makes numbers."""
+    width, alike = Counter(len(row.cells) for row in rows).most_common(1)[0] if rows else (0, 0)
+    cells = [cell for row in rows if len(row.cells) == width for cell in row.cells if cell]
+    numbers = sum(number_in(cell) is not None for cell in cells)
+    return (
+        (width > 1) * (alike / len(rows) + (numbers > 0)) - any(set(cell) & set("\t;|") for cell in cells)
+        if rows
+        else 0
+    )
+
+
+def read_rows(path: Path) -> list[Row]:
+    """The table in a file, without titles, notes, empty rows and empty columns. Rows are as long as they were typed."""
+    lines = text_of(path, _LARGEST_FILE).split("\n")
+    try:
+        # In "0,5 0,5" the commas are decimal, and in "0.5, 0.5" they are not.
+        has_decimal_commas = any(re.fullmatch(r"([^\s,]+ +|\d+,\d+%? +)+\d+,\d+%? *", line) for line in lines[:200])
+        candidates = _SEPARATORS.replace(",", "") if has_decimal_commas else _SEPARATORS
+        rows = _split(lines, max(candidates, key=lambda each: _fit(_split(lines[:200], each))))
+    except csv.Error as error:
+        raise InputError(f"{path} must be a table of text, but cannot be read as one: {error}.") from None
+    if not rows:
+        raise InputError(f"{path} must hold a table, but is empty.")
+    rows = [
+        row for row in rows if not all(re.fullmatch(r":?-+:?|", cell) and cell != "-" for cell in row.cells)
+    ] or rows
+    figures = [row for row in rows if any(number_in(cell) is not None for cell in row.cells[1:])]
+    if figures:
+        width = Counter(len(row.cells) for row in figures).most_common(1)[0][0]
+        body = [k for k, row in enumerate(rows) if len(row.cells) >= width - 1 and sum(map(bool, row.cells)) > 1]
+        counted = [k for k, row in enumerate(rows) if len(row.cells) == width and not _is_text(row)] or body
+        first = counted[0] - (counted[0] - 1 in body)
+        rows = rows[
+            first : max(
+                k
+                for k, row in enumerate(rows)
+                if k in counted[-1:]
+                or (number_in(row.cells[-1]) is not None and len(row.cells) > 1)
+                or number_in(row.cells[0]) is not None
+            )
+            + 1
+        ]
+    used = sorted({k for row in rows for k, cell in enumerate(row.cells) if cell})
+    return [Row(line, cells[used[0] : used[-1] + 1]) for line, cells in rows]

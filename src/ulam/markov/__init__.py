@@ -1,0 +1,1 @@
+"""Finite Markov chains, as matrices. Only long simulations need JAX."""

@@ -1,0 +1,1 @@
+"""Entropy and divergence, in nats: by sums, by integrals, and from samples."""
