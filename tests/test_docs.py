@@ -16,6 +16,9 @@ PAGES = [
     "discrete",
     "denoising",
     "filters",
+    "chains",
+    "information",
+    "fitting",
     "slow-densities",
     "problems",
 ]
@@ -31,7 +34,9 @@ def test_the_examples_run_without_problems(page, tmp_path, monkeypatch):
     results = [
         each
         for each in names.values()
-        if isinstance(each, ulam.Draws | ulam.Estimate | ulam.Distribution | ulam.Filtered)
+        if isinstance(
+            each, ulam.Draws | ulam.Estimate | ulam.Distribution | ulam.Filtered | ulam.MarkovChain | ulam.Fit
+        )
     ]
     assert results
     assert all(result.problems == () for result in results)

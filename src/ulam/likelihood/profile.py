@@ -48,9 +48,7 @@ class _Tethered(NamedTuple):
 
     def derivatives(self, free: np.ndarray, value: float) -> tuple[np.ndarray, np.ndarray]:
         gradient, information = self.surface.derivatives(free, self.surface.value(free))
-        pull = (
-            _STIFFNESS / self.unit * slopes_of(lambda z: np.array(self.quantity(z)), free, self.is_mapped)
-        )
+        pull = _STIFFNESS / self.unit * slopes_of(lambda z: np.array(self.quantity(z)), free, self.is_mapped)
         return gradient - self._stretch(free) * pull, information + np.outer(pull, pull)
 
 
@@ -62,7 +60,8 @@ def end_of(surface: Surface, top: Top, quantity: Quantity, unit: float, drop: fl
         if distance not in found:
             start = found[max(each for each in found if each < distance)]
             found[distance] = climb(
-                _Tethered(surface, quantity, quantity(top.free) + distance * unit, abs(unit)), start, is_open, Region()).free
+                _Tethered(surface, quantity, quantity(top.free) + distance * unit, abs(unit)), start, is_open, Region()
+            ).free
         return top.value - surface.value(found[distance]) - drop
 
     near, far = 0.0, 1.5

@@ -52,7 +52,12 @@ def _fault_along(surface: Surface, top: Top, k: int, start: float) -> str:
     near = np.array([change(hair), change(-hair)])
     if top.value == np.inf:
         return "unbounded" * (not np.isnan(near).all())
-    if is_mapped and abs(place) > _FAR and change(-4 * np.sign(place)) < -1e-3 and not -np.inf < change(np.sign(place)) < -slack:
+    if (
+        is_mapped
+        and abs(place) > _FAR
+        and change(-4 * np.sign(place)) < -1e-3
+        and not -np.inf < change(np.sign(place)) < -slack
+    ):
         return "unbounded"  # It was still rising when floats gave out.
     if is_mapped and abs(place) > 8 and not -np.inf < change(5 * outward) < -slack and change(-place) < -slack:
         return "boundary"
