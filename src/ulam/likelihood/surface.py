@@ -22,7 +22,7 @@ class Surface:
     def __init__(self, function: Pointwise, space: Space) -> None:
         self.function, self.space, self.evaluations = function, space, 0
         self.is_exact, self.is_mapped = function.closure is not None, space.is_mapped
-        x.zeros(space.size)
+        self._curvatures = np.zeros(space.size)
 
     def terms(self, free: np.ndarray) -> np.ndarray:
         """What the function returns: one number, or one for each observation. Outside the domain, −inf."""
