@@ -41,7 +41,7 @@ def simulation(steps=10**7):
         own = best_time(lambda m=matrix: ulam.MarkovChain(m).simulate(steps, 0, rng=1), 3)
         peer = best_time(lambda m=matrix: quantecon.MarkovChain(m).simulate(steps, 0, random_state=rng), 2)
         print(
-            f"{name}: ulam {own / steps * 1e9:.1f} ns a step, QuantEcon {peer / steps * 1e9:.1f}: {peer / own:.1f} times",
+            f"{name}: ulam {own / steps * 1e9:.1f} ns, QuantEcon {peer / steps * 1e9:.1f}: {peer / own:.1f} times",
             flush=True,
         )
 

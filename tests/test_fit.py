@@ -19,13 +19,37 @@ def t_scores(m, s, nu):
 
 
 FAMILIES = {
-    "normal": (lambda m, s: stats.norm.logpdf(X, m, s), {"m": ulam.real(), "s": ulam.positive()}, lambda m, s: (X - m, (X - m) ** 2 - s * s)),
-    "gamma": (lambda a, b: stats.gamma.logpdf(X, a, scale=b), TWO, lambda a, b: (np.log(X / b) - digamma(a), X - a * b)),
-    "beta": (lambda a, b: stats.beta.logpdf(U, a, b), TWO, lambda a, b: (np.log(U) - digamma(a) + digamma(a + b), np.log1p(-U) - digamma(b) + digamma(a + b))),
-    "weibull": (lambda a, b: stats.weibull_min.logpdf(X, a, scale=b), TWO, lambda a, b: (1 / a + np.log(X / b) * (1 - (X / b) ** a), (X / b) ** a - 1)),
-    "t": (lambda m, s, nu: stats.t.logpdf(T, nu, m, s), {"m": ulam.real(), "s": ulam.positive(), "nu": ulam.positive()}, t_scores),
-    "logistic": (lambda b: LABELS * (DESIGN @ b) - np.logaddexp(0, DESIGN @ b), {"b": ulam.real(3)}, lambda *b: DESIGN.T * (LABELS - special.expit(DESIGN @ b))),
-}  # fmt: skip
+    "normal": (
+        lambda m, s: stats.norm.logpdf(X, m, s),
+        {"m": ulam.real(), "s": ulam.positive()},
+        lambda m, s: (X - m, (X - m) ** 2 - s * s),
+    ),
+    "gamma": (
+        lambda a, b: stats.gamma.logpdf(X, a, scale=b),
+        TWO,
+        lambda a, b: (np.log(X / b) - digamma(a), X - a * b),
+    ),
+    "beta": (
+        lambda a, b: stats.beta.logpdf(U, a, b),
+        TWO,
+        lambda a, b: (np.log(U) - digamma(a) + digamma(a + b), np.log1p(-U) - digamma(b) + digamma(a + b)),
+    ),
+    "weibull": (
+        lambda a, b: stats.weibull_min.logpdf(X, a, scale=b),
+        TWO,
+        lambda a, b: (1 / a + np.log(X / b) * (1 - (X / b) ** a), (X / b) ** a - 1),
+    ),
+    "t": (
+        lambda m, s, nu: stats.t.logpdf(T, nu, m, s),
+        {"m": ulam.real(), "s": ulam.positive(), "nu": ulam.positive()},
+        t_scores,
+    ),
+    "logistic": (
+        lambda b: LABELS * (DESIGN @ b) - np.logaddexp(0, DESIGN @ b),
+        {"b": ulam.real(3)},
+        lambda *b: DESIGN.T * (LABELS - special.expit(DESIGN @ b)),
+    ),
+}
 WAYS = {"traced": lambda f: f, "opaque": ulam.opaque}
 
 
@@ -110,13 +134,28 @@ FAULTS = {
     "one point": (lambda m, s: stats.norm.logpdf(3.0, m, s), FAMILIES["normal"][1], "unbounded", "s"),
     "a slope": (lambda x: 2 * x, {"x": ulam.real()}, "unbounded", "x"),
     "no heads": (lambda p, m: 9 * np.log1p(-p) - m * m, {"p": ulam.interval(0, 1), "m": ulam.real()}, "boundary", "p"),
-    "a wall": (lambda start, b: stats.expon.logpdf(LIVES, start, b).sum(), {"start": ulam.real(), "b": ulam.positive()}, "boundary", "start"),
-    "separated": (lambda b: -np.logaddexp(0, -np.sign(LIVES - 2) * (b[0] + b[1] * LIVES)).sum(), {"b": ulam.real(2)}, "boundary", "b["),
+    "a wall": (
+        lambda start, b: stats.expon.logpdf(LIVES, start, b).sum(),
+        {"start": ulam.real(), "b": ulam.positive()},
+        "boundary",
+        "start",
+    ),
+    "separated": (
+        lambda b: -np.logaddexp(0, -np.sign(LIVES - 2) * (b[0] + b[1] * LIVES)).sum(),
+        {"b": ulam.real(2)},
+        "boundary",
+        "b[",
+    ),
     "a kink": (lambda m: -np.abs(LIVES[:7] - m).sum(), {"m": ulam.real()}, "not_smooth", "m"),
-    "a sum": (lambda u, v, m: -np.sum((LIVES - u - v) ** 2) - m * m, dict.fromkeys("uvm", ulam.real()), "not_identified", "u, v apart"),
+    "a sum": (
+        lambda u, v, m: -np.sum((LIVES - u - v) ** 2) - m * m,
+        dict.fromkeys("uvm", ulam.real()),
+        "not_identified",
+        "u, v apart",
+    ),
     "a product": (lambda a, b: -np.sum((LIVES - a * b) ** 2), TWO, "not_identified", "a, b apart"),
     "unused": (lambda a, b: -np.sum((LIVES - a) ** 2), TWO, "not_identified", "b"),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -139,9 +178,13 @@ def test_what_is_no_smooth_maximum_is_named(name, way):
 
 def test_new_data_are_read():
     x = LIVES.copy()
-    for _ in range(2):
-        assert ulam.fit(lambda m: -np.sum((x - m) ** 2), 0.0).values["x"] == pytest.approx(x.mean())
-        x *= 3
+
+    def log_likelihood(m):
+        return -np.sum((x - m) ** 2)
+
+    for factor in (1, 3):
+        x[:] = factor * LIVES
+        assert ulam.fit(log_likelihood, 0.0).values["x"] == pytest.approx(x.mean())
 
 
 @pytest.mark.parametrize(

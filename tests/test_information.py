@@ -63,8 +63,19 @@ def test_vectors():
 
 @pytest.mark.parametrize(
     "law",
-    [stats.norm(1e6, 1e-3), stats.cauchy(), stats.gamma(0.3), stats.triang(0.3), stats.laplace(), stats.pareto(0.5), stats.binom(40, 0.2), stats.poisson(5), stats.Normal(mu=1, sigma=2), stats.rv_discrete(values=([0.5, 7], [0.2, 0.8]))],
-)  # fmt: skip
+    [
+        stats.norm(1e6, 1e-3),
+        stats.cauchy(),
+        stats.gamma(0.3),
+        stats.triang(0.3),
+        stats.laplace(),
+        stats.pareto(0.5),
+        stats.binom(40, 0.2),
+        stats.poisson(5),
+        stats.Normal(mu=1, sigma=2),
+        stats.rv_discrete(values=([0.5, 7], [0.2, 0.8])),
+    ],
+)
 def test_the_entropy_of_scipy_s_laws(law):
     assert ulam.entropy(law) == pytest.approx(law.entropy(), rel=1e-7)
 
@@ -85,9 +96,13 @@ def test_the_entropy_of_scipy_s_laws(law):
         (stats.poisson(3), stats.poisson(500), 3 * np.log(3 / 500) + 497),
         (stats.poisson(1), stats.binom(40, 0.1), np.inf),
         (stats.multivariate_normal([0, 1e-9]), stats.multivariate_normal([0, 0], [1 + 2**-30, 1]), 5e-19 + 2**-62),
-        (stats.multivariate_normal([1, 0], [[1, 0.6], [0.6, 1]]), stats.multivariate_normal([0, 0], 4), (3 / 4 - 2 + np.log(25)) / 2),
+        (
+            stats.multivariate_normal([1, 0], [[1, 0.6], [0.6, 1]]),
+            stats.multivariate_normal([0, 0], 4),
+            (3 / 4 - 2 + np.log(25)) / 2,
+        ),
     ],
-)  # fmt: skip
+)
 def test_the_divergence_of_two_laws(p, q, truth):
     assert ulam.kl(p, q) == pytest.approx(truth, rel=1e-7, abs=0)
 

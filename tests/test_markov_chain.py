@@ -174,6 +174,16 @@ def test_simulation_follows_the_matrix_and_fit_recovers_it(steps):
     assert np.allclose(fitted.errors, np.sqrt(MARKET * (1 - MARKET) / totals), rtol=0.1)
 
 
+def test_long_walks_that_seldom_or_never_come_back():
+    count = 40_000
+    ring = sparse.csr_array((np.ones(count), (np.arange(count), np.r_[1:count, 1])))
+    for steps in (250_000, 2_000_000):
+        assert np.array_equal(MarkovChain(ring).simulate(steps, 0, rng=1)[1:], np.arange(steps) % (count - 1) + 1)
+    sticky = MarkovChain([[1 - 1e-4, 1e-4], [3e-4, 1 - 3e-4]])
+    fitted = MarkovChain.fit(sticky.simulate(10**7, 1, rng=1))
+    assert (abs(fitted.matrix - sticky.matrix) < 4.5 * fitted.errors).all()
+
+
 def test_fit_takes_sequences_as_people_have_them():
     assert MarkovChain.fit("AABBA").counts.tolist() == [[1, 1], [1, 1]]
     assert MarkovChain.fit([[2, 1, 1], [], [1, None, 2, 2, 1]]).counts.tolist() == [[1, 0], [2, 1]]
@@ -182,7 +192,8 @@ def test_fit_takes_sequences_as_people_have_them():
 
 
 def test_a_small_chain_needs_no_jax():
-    code = "import sys, ulam; c = ulam.MarkovChain([[.5, .5], [1, 0]]); c.stationary(); c.simulate(9, 0); assert 'jax' not in sys.modules"
+    code = "import sys, ulam; c = ulam.MarkovChain([[.5, .5], [1, 0]]); c.stationary(); c.simulate(9, 0)"
+    code += "; assert 'jax' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from threadpoolctl import threadpool_limits
 
 from ulam.core.errors import InputError, Problem, announce
 from ulam.core.estimate import Estimate
 from ulam.core.inputs import check_device, generator, number_between
 from ulam.core.progress import Progress
+from ulam.core.threads import one_blas_thread
 from ulam.images import patches, pixels
 from ulam.images.noise import blanks_of, deviation_of, limits_of, unclipped
 from ulam.integration.goal import Goal
@@ -99,8 +99,7 @@ def denoise(
                 "strength is for images of labels, but this is a photograph. Leave it out, or pass labels=True."
             )
         else:
-            # BLAS's own threads would spin for each of many small products, and crawl if another program had a core.
-            with threadpool_limits(1, "blas"):
+            with one_blas_thread():
                 result = _of_photograph(array, noise, report, generated)
     announce(result.problems)
     return result

@@ -45,7 +45,8 @@ class ECDF:
             masses = as_weights("weights", weights)
             if masses.size != values.size or not masses.any():
                 raise InputError(
-                    f"weights must be {values.size:,} numbers, not all 0, but has {np.count_nonzero(masses):,} above 0 among {masses.size:,}."
+                    f"weights must be {values.size:,} numbers, not all 0, but has "
+                    f"{np.count_nonzero(masses):,} above 0 among {masses.size:,}."
                 )
             values, masses = values.ravel()[masses.ravel() > 0], masses[masses > 0] / masses.max()
             order = values.argsort()
@@ -88,7 +89,7 @@ class ECDF:
 
 
 def _numbers(name: str, value: ArrayLike) -> np.ndarray:
-    array = real_array(name, value.astype(float).filled(np.nan) if np.ma.isMaskedArray(value) else value)  # type: ignore[union-attr]
+    array = real_array(name, value.astype(float).filled(np.nan) if isinstance(value, np.ma.MaskedArray) else value)
     if (is_nan := np.isnan(array)).any():
         raise InputError(
             f"{name} must have no NaN, but has one at position {is_nan.argmax()}. Drop the missing values."

@@ -195,10 +195,11 @@ def _starts(surface: Surface, given: np.ndarray) -> np.ndarray:
     values = np.array([surface.value(row) for row in given])
     if not (values > -np.inf).any():
         terms = surface.function.own(space.constrain(given[0])[0])  # If it raises there, that says most.
+        where = "every start tried, such as " * bool(is_searched) + space.describe(given[0])
         which = f" in term {np.isfinite(terms).argmin()}" * (len(terms) > 1)
         raise InputError(
-            f"log_likelihood must be finite somewhere, but is {terms.sum()}{which} at {'every start tried, such as ' * bool(is_searched)}"
-            f"{space.describe(given[0])}. Pass init=, put any bounds in the space, and look for NaN in the data."
+            f"log_likelihood must be finite somewhere, but is {terms.sum()}{which} at {where}. "
+            "Pass init=, put any bounds in the space, and look for NaN in the data."
         )
     order = np.argsort(-values, kind="stable")[: np.count_nonzero(values > -np.inf)]
     return given[order[:_CLIMBS] if is_searched else order]

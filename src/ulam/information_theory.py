@@ -51,7 +51,7 @@ def information(p: Any, *, base: float = math.e) -> Any:
 
 
 def entropy(p: Any, *, base: float = math.e) -> Any:
-    """Of a vector of probabilities, a `Table`, a law of one variable or a multivariate Gaussian; or estimated, of `Draws`."""
+    """Of probabilities, a `Table`, a law of one variable or a multivariate Gaussian; or estimated, of `Draws`."""
     problems: list[Problem] = []
     if _is_draws(p):
         from ulam import draws_information

@@ -83,7 +83,8 @@ class MarkovChain:
         return self._matrix.copy()
 
     def __repr__(self) -> str:
-        return f"MarkovChain({len(self.states):,} states: {', '.join(map(repr, self.states[:6]))}{', …' * (len(self.states) > 6)})"
+        named = ", ".join(map(repr, self.states[:6])) + ", …" * (len(self.states) > 6)
+        return f"MarkovChain({len(self.states):,} states: {named})"
 
     @cached_property
     def _numbers(self) -> dict[Any, int]:
@@ -94,7 +95,7 @@ class MarkovChain:
 
     def _has(self, state: Any) -> bool:
         if isinstance(self.states, range):
-            return isinstance(state, int | np.integer) and 0 <= state < len(self.states)
+            return isinstance(state, int | np.integer) and 0 <= int(state) < len(self.states)
         return isinstance(state, Hashable) and state in self._numbers
 
     def _number(self, state: Any) -> int:

@@ -121,7 +121,7 @@ class Table:
         for axis, (name, values) in enumerate(self.variables.items()):
             if set(values) != set(variables.get(name, ())):
                 raise InputError(
-                    f"Both tables must give {name} the same values, but give {values!r:.60} and {variables.get(name)!r:.60}."
+                    f"{name} must have the same values in both, but has {values!r:.60} and {variables.get(name)!r:.60}."
                 )
             array = array if values == variables[name] else array.take([values.index(x) for x in variables[name]], axis)
         array = array.transpose(self._axes(name for name in variables if name in self.variables))
@@ -131,7 +131,7 @@ class Table:
         """The probabilities with one axis for each group of names, and the other variables summed out."""
         if self.conditions:
             raise InputError(
-                f"This needs a joint law, but the table is conditional on {list(self.conditions)}. Multiply it by their law."
+                f"This needs a joint law, but the table is conditional on {self.conditions}. Multiply by their law."
             )
         named = list(map(self._names, groups))
         shape = [math.prod(len(self.variables[name]) for name in group) for group in named]
@@ -166,7 +166,7 @@ class Table:
         return self._conditioned(self.probabilities + is_impossible, self.variables, conditions, "")
 
     def probability(self, event: Callable[..., Any] | None = None, /, **values: Any) -> float:
-        """The chance that variables have these values, and that `event`, a function of some of them by name, is true."""
+        """The chance that variables have these values, and that `event`, a function of some by name, is true."""
         names = self._names(inspect.signature(event).parameters) if event else ()
         kept = [*names, *(name for name in self._names(values) if name not in names)]
         chances, where = self.joint(*kept), self._of(self.probabilities, self.variables, ()).marginal(*kept)

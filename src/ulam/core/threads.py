@@ -40,6 +40,13 @@ def for_each(work: Callable[[Any], Result], items: Any) -> list[Result]:
     return [result for part in parts for result in part]
 
 
+def one_blas_thread() -> Any:
+    """A context for many small products. BLAS's threads would spin for each, and crawl if a core were taken."""
+    from threadpoolctl import threadpool_limits
+
+    return threadpool_limits(1, "blas")
+
+
 @cache
 def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="ulam")

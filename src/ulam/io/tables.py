@@ -69,6 +69,21 @@ def _fit(rows: list[Row]) -> float:
     )
 
 
+def _body(rows: list[Row]) -> list[Row]:
+    """Without rules of dashes, and without the words above and below the figures, but for a row of names."""
+    rows = [row for row in rows if not all(re.fullmatch(r":?--+:?|", cell) for cell in row.cells)] or rows
+    widths = Counter(len(row.cells) for row in rows if not _is_text(row))
+    if not widths:
+        return rows
+    width = widths.most_common(1)[0][0]
+    full = [k for k, row in enumerate(rows) if len(row.cells) == width and not _is_text(row)]
+    above = rows[full[0] - 1].cells if full[0] else []
+    has_names = len(above) >= width - 1 and sum(map(bool, above)) > 1
+    # A row that was cut short is no note, and must be seen to be wrong.
+    last = max(k for k, row in enumerate(rows) if not _is_text(row) or number_in(row.cells[0]) is not None)
+    return rows[full[0] - has_names : last + 1]
+
+
 def read_rows(path: Path) -> list[Row]:
     """The table in a file, without titles, notes, empty rows and empty columns. Rows are as long as they were typed."""
     lines = text_of(path, _LARGEST_FILE).split("\n")
@@ -81,24 +96,6 @@ def read_rows(path: Path) -> list[Row]:
         raise InputError(f"{path} must be a table of text, but cannot be read as one: {error}.") from None
     if not rows:
         raise InputError(f"{path} must hold a table, but is empty.")
-    rows = [
-        row for row in rows if not all(re.fullmatch(r":?-+:?|", cell) and cell != "-" for cell in row.cells)
-    ] or rows
-    figures = [row for row in rows if any(number_in(cell) is not None for cell in row.cells[1:])]
-    if figures:
-        width = Counter(len(row.cells) for row in figures).most_common(1)[0][0]
-        body = [k for k, row in enumerate(rows) if len(row.cells) >= width - 1 and sum(map(bool, row.cells)) > 1]
-        counted = [k for k, row in enumerate(rows) if len(row.cells) == width and not _is_text(row)] or body
-        first = counted[0] - (counted[0] - 1 in body)
-        rows = rows[
-            first : max(
-                k
-                for k, row in enumerate(rows)
-                if k in counted[-1:]
-                or (number_in(row.cells[-1]) is not None and len(row.cells) > 1)
-                or number_in(row.cells[0]) is not None
-            )
-            + 1
-        ]
+    rows = _body(rows)
     used = sorted({k for row in rows for k, cell in enumerate(row.cells) if cell})
     return [Row(line, cells[used[0] : used[-1] + 1]) for line, cells in rows]

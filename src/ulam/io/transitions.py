@@ -109,7 +109,7 @@ def _matrix(path: Path, rows: list[Row]) -> tuple[np.ndarray, list[Any] | None]:
     if has_top and has_side and columns != sides:
         if sorted(columns) != sorted(sides):
             raise InputError(
-                f"{path}: the rows and the columns must name the same states, but name {sides!r:.60} and {columns!r:.60}."
+                f"{path}: rows and columns must name the same states, but name {sides!r:.60} and {columns!r:.60}."
             )
         matrix, columns = matrix[:, [columns.index(side) for side in sides]], sides
     return matrix, _states(columns) if has_top or has_side else None

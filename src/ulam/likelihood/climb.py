@@ -45,7 +45,7 @@ class Top(NamedTuple):
 
 
 def _best_step(gradient: np.ndarray, information: np.ndarray, radius: float) -> np.ndarray:
-    """The top of the quadratic model in a ball (Moré and Sorensen, 1983), which is one step of SciPy's on that model."""
+    """The top of the quadratic model in a ball (Moré and Sorensen, 1983): one step of SciPy's on that model."""
     unit = radius * np.linalg.norm(gradient) + radius**2 * abs(information).max()
     slope, bend = radius * gradient / unit, radius**2 * information / unit
     if not np.isfinite(slope + bend).all():

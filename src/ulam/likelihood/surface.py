@@ -86,7 +86,7 @@ class Surface:
             )
 
     def _by_differences(self, free: np.ndarray, value: float) -> tuple[np.ndarray, np.ndarray]:
-        """Central ones at two step lengths, extrapolated. Beside a wall, that coordinate's steps shrink until they fit."""
+        """Central ones at two step lengths, extrapolated. Beside a wall, the steps shrink until they fit."""
         size, steps = len(free), self.steps(free)
         for k, shift in enumerate(np.eye(size)):
             while steps[k] > 1e-15 * abs(free[k]) + 1e-300 and not np.isfinite(

@@ -88,7 +88,7 @@ def _faults(surface: Surface, top: Top, start: np.ndarray) -> dict[str, np.ndarr
 
 
 def covariance(found: Summit, is_exact: bool) -> tuple[np.ndarray, np.ndarray]:
-    """In free coordinates, with those that have faults held; and the directions `(size, count)` that the data leave open."""
+    """In free coordinates, with the faulty ones held; and the directions `(size, count)` that the data leave open."""
     size = len(found.top.free)
     is_open = ~np.any([np.zeros(size, bool), *found.faults.values()], axis=0)
     information = found.top.information[np.ix_(is_open, is_open)]
@@ -103,12 +103,16 @@ def covariance(found: Summit, is_exact: bool) -> tuple[np.ndarray, np.ndarray]:
 
 
 _MESSAGES = {
-    "unbounded": "The likelihood is unbounded: it grows without limit in {names}, as at {where}. There is no maximum. Fix or bound that parameter, or give it a prior.",
-    "boundary": "The maximum lies on a boundary, or at infinity, in {names}: at {where}. There is no standard error there, and the others' hold only with it fixed. Use interval().",
-    "not_smooth": "The likelihood has a kink in {names} at {where}, so there is no standard error, and the maximum may not be exact. Use interval().",
-    "not_converged": "The climb stopped short of a maximum, at {where}. Pass a better init=, or rescale the parameters.",
-    "not_identified": "The data cannot tell {names} apart: some change of them leaves the likelihood as it is. Fix or drop one.",
-}  # fmt: skip
+    "unbounded": "The likelihood is unbounded: it grows without limit in {names}, as at {where}. There is no maximum. "
+    "Fix or bound that parameter, or give it a prior.",
+    "boundary": "The maximum lies on a boundary, or at infinity, in {names}: at {where}. There is no standard error "
+    "there, and the others' hold only with it fixed. Use interval().",
+    "not_smooth": "The likelihood has a kink in {names} at {where}, so there is no standard error, and the maximum may "
+    "not be exact. Use interval().",
+    "not_converged": "The climb stopped short of a maximum, at {where}. Pass a better init=, or rescale the space.",
+    "not_identified": "The data cannot tell {names} apart: some change of them leaves the likelihood as it is. Fix or "
+    "drop one.",
+}
 
 
 def problem(kind: str, names: list[str], where: str) -> Problem:

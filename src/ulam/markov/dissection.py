@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
+from ulam.core.threads import one_blas_thread
 from ulam.markov import fronts
 from ulam.markov.fronts import Step
 from ulam.markov.matrices import off_diagonal
@@ -34,7 +35,8 @@ def eliminate(system: System, is_left: bool, width: int) -> list[Step]:
     while len(system.states) > _LEAF and (thinned := _thinned(system, is_left)):
         system, step = thinned
         steps.append(step)
-    return steps + _Dissection(system, is_left, width).run()
+    with one_blas_thread():
+        return steps + _Dissection(system, is_left, width).run()
 
 
 def _thinned(system: System, is_left: bool) -> tuple[System, Step] | None:

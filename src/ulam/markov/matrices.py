@@ -16,6 +16,7 @@ _SPARSE = 0.02  # the share of nonzero entries under which a large array is work
 
 
 def as_matrix(given: Any) -> Any:
+    matrix: Any
     matrix = sparse.csr_array(given, dtype=float, copy=True) if sparse.issparse(given) else real_array("matrix", given)
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.shape[0]:
         raise InputError(
@@ -38,7 +39,7 @@ def normalised(matrix: Any, name: Callable[[int], str]) -> Any:
             f"{name(table.col[k])} is {table.data[k]:g}."
         )
     sums = matrix.sum(axis=1)
-    for row in np.flatnonzero(abs(sums - 1) > 1e-9):
+    for row in np.flatnonzero(abs(sums - 1) > 1e-9).tolist():
         own = matrix.data[slice(*matrix.indptr[row : row + 2])] if sparse.issparse(matrix) else matrix[row]
         if not is_whole_of_one(own):
             advice = "Give an absorbing state a 1 to itself" if not sums[row] else "Check it, or divide it by its sum"

@@ -62,7 +62,7 @@ def _iterated(moves: Any, slack: np.ndarray, load: np.ndarray, is_left: bool, pr
             if not miss < _RESIDUAL
             else f"cannot weigh moves with chances under {_FAINT:g}"
         )
-        message = f"The chain is too large to eliminate, and iteration {cause}, so the answer may be far off. Lump or drop states."
+        message = f"The chain is too large to eliminate, and iteration {cause}, so the answer may be far off."
         problems.append(Problem("imprecise", message))
     return np.maximum(solution / leaving if is_left else solution, 0)
 

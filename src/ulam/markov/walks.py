@@ -11,7 +11,8 @@ from scipy import sparse
 from ulam.core.recent import Recent
 
 _NATIVE = 200_000  # steps, from which loading the compiler pays
-_CHUNK = 1 << 15
+_ABREAST = 6  # walks on one thread
+_LOW = 2**32 - 1
 _kernels: Recent[Any] = Recent(16)
 
 
@@ -48,50 +49,75 @@ def aliases_of(matrix: Any) -> Aliases:
     )
 
 
-def _step(cell_at: Callable[[Any], Any], place: Any, pick: Any, coin: Any, where: Callable[..., Any]) -> Any:
-    """From two random words of 64 bits, as Python's integers or JAX's."""
-    threshold, under, over = cell_at((place & 0xFFFFFFFF) + ((pick >> 32) * (place >> 32) >> 32))
-    return where(coin <= threshold, under, over)
+def _step(word_at: Callable[[Any], Any], place: Any, bits: Any, ones: Any) -> Any:
+    """On Python's integers or JAX's. The top of 64 random bits times the count picks a cell; the rest is a coin."""
+    count = place >> 32
+    first = 3 * ((place & _LOW) + ((bits >> 32) * count + ((bits & _LOW) * count >> 32) >> 32))
+    return word_at(first + 1 + ((bits * count & ones) > word_at(first)))
 
 
 def walk(aliases: Aliases, start: int, steps: int, rng: np.random.Generator) -> np.ndarray:
-    path, place = np.empty(steps + 1, np.int64), int(aliases.places[start])
+    path = np.empty(steps + 1, np.int64)
     path[0] = start
     if steps >= _NATIVE:
-        _natively(aliases, place, path[1:], rng)
+        _in_stretches(aliases, path, rng)
         return path
-    places = []
-    for pick, coin in rng.integers(2**64, size=(steps, 2), dtype=np.uint64).tolist():
-        place = _step(lambda k: aliases.cells[k].tolist(), place, pick, coin, lambda is_so, a, b: a if is_so else b)
-        places.append(place & 0xFFFFFFFF)
+    place, places = int(aliases.places[start]), []
+    for bits in rng.integers(2**64, size=steps, dtype=np.uint64).tolist():
+        places.append((place := _step(aliases.cells.item, place, bits, 2**64 - 1)) & _LOW)
     path[1:] = aliases.owners[places]
     return path
 
 
-def _natively(aliases: Aliases, place: int, path: np.ndarray, rng: np.random.Generator) -> None:
+def _in_stretches(aliases: Aliases, path: np.ndarray, rng: np.random.Generator) -> None:
+    """One walk would wait for each look-up in turn. So several set out from the present state at once.
+
+    Each is cut where it first comes back to that state after a set time. The chain starts afresh there, so the next can
+    follow on. One that does not come back ends the round, and if that keeps happening, one walks alone.
+    """
+    count, done, failures = len(aliases.places), 0, 0
+    length = 1 << min(18, max(15, (48 * count).bit_length()))
+    late = length - min(length // 2, 6 * count + 256)
+    while (left := len(path) - 1 - done) > 0:
+        home, is_alone = path[done], failures > 2 or left < 3 * length
+        before, team = done, (1, 1, 1 << 15) if is_alone else (2, _ABREAST, length)
+        for stretch in _walkers(aliases, home, *team, rng):
+            returns = np.flatnonzero(stretch[late:] == home)
+            used = stretch[: late + returns[0] + 1 if len(returns) and not is_alone else None][: len(path) - 1 - done]
+            path[done + 1 : done + 1 + len(used)], done = used, done + len(used)
+            if not len(returns):
+                break
+        failures = failures + 1 if done - before <= 2 * length else 0
+
+
+def _walkers(
+    aliases: Aliases, home: int, threads: int, abreast: int, length: int, rng: np.random.Generator
+) -> list[np.ndarray]:
+    """Independent walks from one state. How many there are does not depend on the processor."""
     import jax.numpy as jnp
     from jax import lax
 
     from ulam.engine import Batched, random
-    from ulam.engine.batch import grouped, requested_engine
+    from ulam.engine.batch import requested_engine
 
-    def chunk(aliases: Aliases, carry: Any) -> Any:
-        def at(array: Any, index: Any) -> Any:
-            return lax.dynamic_index_in_dim(array, index.astype(jnp.uint32), 0, False, allow_negative_indices=False)
+    def at(array: Any, index: Any) -> Any:
+        return lax.dynamic_index_in_dim(array, index.astype(jnp.uint32), 0, False, allow_negative_indices=False)
+
+    def run(shared: Any, stream: Any) -> Any:
+        words, owners, place = shared
 
         def advance(carry: Any, _: None) -> Any:
-            stream, pick = random.next_bits(carry[1])
-            stream, coin = random.next_bits(stream)
-            place = _step(lambda k: at(aliases.cells, k), carry[0], pick, coin, jnp.where)
-            return (place, stream), at(aliases.owners, place)
+            stream, places = carry[0], []
+            for place in carry[1]:
+                stream, bits = random.next_bits(stream)
+                places.append(_step(lambda k: at(words, k), place, bits, np.uint64(2**64 - 1)))
+            return (stream, places), [at(owners, place) for place in places]
 
-        return lax.scan(advance, carry, length=_CHUNK)
+        return lax.scan(advance, (stream, [place] * abreast), length=length)[1]
 
-    words = [np.array([[word]], np.uint64) for word in (place, *rng.integers(1, 2**63, size=4))]
-    example, carry = (words[0][0], tuple(word[0] for word in words[1:])), (words[0], tuple(words[1:]))
-    key = aliases.cells.shape, aliases.places.shape, requested_engine()
-    states = grouped(1, (_CHUNK,), np.int32, 1)
-    call = _kernels.get(key, lambda: Batched(chunk, aliases, example, width=1)).bound(aliases, carry, (carry, states))
-    for first in range(0, len(path), _CHUNK):
-        call()
-        path[first : first + _CHUNK] = states[0, : len(path) - first, 0]
+    arguments = (
+        (aliases.cells.ravel(), aliases.owners, aliases.places[home]),
+        tuple(rng.integers(1, 2**63, (4, threads), np.uint64)),
+    )
+    key = len(aliases.cells), abreast, length, requested_engine()
+    return [row for rows in _kernels.get(key, lambda: Batched(run, *arguments, width=1))(*arguments) for row in rows]

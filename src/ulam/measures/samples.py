@@ -88,7 +88,7 @@ def discrete_kl(first: np.ndarray, second: np.ndarray) -> Estimate:
     p, q = own / n, other / m
     value = p @ (_log_count(own) - special.digamma(n) - special.digamma(other + 1) + special.digamma(m + 1))
     ratios = p / np.maximum(q, 0.5 / m)
-    variance = p @ (np.log(ratios) - p @ np.log(ratios)) ** 2 / n + max(0, p @ ratios - 1) / m
+    variance = p @ (np.log(ratios) - p @ np.log(ratios)) ** 2 / n + max(0, float(p @ ratios) - 1) / m
     variance += values / 2 * (1 / n + 1 / m) ** 2
     message = (
         f"{p[other == 0].sum():.1%} of samples_p are values that samples_q lacks, so the divergence may be infinite."
@@ -149,7 +149,7 @@ def _corrected(terms: np.ndarray, like: np.ndarray, variance: float, count: int,
     near, far = terms.mean(axis=0) - like.mean(axis=0)
     error = math.sqrt(variance + like[:, 0].var() / len(like))
     bias = abs(far - near) / ((_FAR / _NEAR) ** (2 / max(2, size)) - 1)
-    message = f"The estimate still drifts with the neighbours' distance, by about {bias:.2g}. Give more samples or fewer columns."
+    message = f"The estimate has a bias of roughly {bias:.2g}. Give more samples or fewer columns."
     return Estimate(float(near), math.hypot(error, bias), count, (Problem("biased", message),) * bool(bias > 6 * error))
 
 
@@ -203,7 +203,7 @@ def continuous_kl(first: np.ndarray, second: np.ndarray) -> Estimate:
         first.shape[1],
     )
     beyond = np.mean(terms[:, 0] > math.log(len(second) / _NEAR))
-    message = f"{beyond:.1%} of samples_p lie where samples_q has next to none, so the divergence may be far larger, or infinite."
+    message = f"{beyond:.1%} of samples_p lie far from samples_q, so the divergence may be larger, or infinite."
     return Estimate(
         estimate.value,
         estimate.error,
