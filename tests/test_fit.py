@@ -176,6 +176,32 @@ def test_what_is_no_smooth_maximum_is_named(name, way):
         assert result.interval("u") == (-np.inf, np.inf)
 
 
+@pytest.mark.parametrize(("seed", "means", "sd"), [(3, (10, 20), 2), (1, (55, 80), 6), (4, (160, 180), 5)])
+def test_a_mixture_needs_no_start(seed, means, sd):
+    x = np.random.default_rng(seed).normal(np.repeat(means, [100, 170]), sd)
+
+    def log_likelihood(w, m, s):
+        return np.logaddexp(
+            np.log(w) + stats.norm.logpdf(x, m[0], s[0]), np.log1p(-w) + stats.norm.logpdf(x, m[1], s[1])
+        )
+
+    result = ulam.fit(log_likelihood, {"w": ulam.interval(0, 1), "m": ulam.real(2), "s": ulam.positive(2)})
+    assert np.sort(result.values["m"]) == pytest.approx(means, abs=sd / 2)
+
+
+def test_kinks_and_walls_across_the_axes():
+    rng, space = np.random.default_rng(1), {"a": ulam.real(), "b": ulam.real(), "s": ulam.positive()}
+    u = rng.uniform(0, 10, 100)
+    y = 2 + 3 * u + rng.laplace(size=100)
+    with pytest.warns(ulam.ReliabilityWarning, match="kink"):
+        result = ulam.fit(lambda a, b, s: stats.laplace.logpdf(y, a + b * u, s), space)
+    least = -optimize.linprog(-y, A_eq=[u * 0 + 1, u], b_eq=[0, 0], bounds=(-1, 1)).fun
+    assert result.log_likelihood == pytest.approx(-100 * np.log(least / 50) - 100, abs=1e-4)
+    with pytest.warns(ulam.ReliabilityWarning, match="boundary"):
+        result = ulam.fit(lambda a, s: stats.uniform.logpdf(u, a, s), {"a": ulam.real(), "s": ulam.positive()})
+    assert list(result.values.values()) == pytest.approx([u.min(), np.ptp(u)], abs=1e-5)
+
+
 def test_new_data_are_read():
     x = LIVES.copy()
 

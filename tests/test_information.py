@@ -67,6 +67,9 @@ def test_vectors():
         stats.norm(1e6, 1e-3),
         stats.cauchy(),
         stats.gamma(0.3),
+        stats.gamma(0.01),
+        stats.beta(0.3, 0.3),
+        stats.vonmises(2),
         stats.triang(0.3),
         stats.laplace(),
         stats.pareto(0.5),
@@ -87,6 +90,8 @@ def test_the_entropy_of_scipy_s_laws(law):
         (stats.norm(1e-6), stats.norm(), 5e-13),
         (stats.norm(300), stats.norm(), 45_000),
         (stats.norm(), stats.laplace(), np.log(2) + np.sqrt(2 / np.pi) - GAUSSIAN),
+        (stats.norm(), stats.laplace(0, 0.01), np.log(0.02) + 100 * np.sqrt(2 / np.pi) - GAUSSIAN),
+        (stats.vonmises(2), stats.vonmises(1), np.log(special.i0(1) / special.i0(2)) + special.i1(2) / special.i0(2)),
         (stats.cauchy(0, 1), stats.cauchy(3, 2), np.log(18 / 8)),
         (stats.cauchy(), stats.norm(), np.inf),
         (stats.t(2), stats.norm(), np.inf),
@@ -162,6 +167,8 @@ def test_too_few_samples_are_reported():
         ulam.estimate_kl(rng.integers(5, size=500), rng.integers(4, size=500))
     with pytest.warns(ulam.ReliabilityWarning, match="infinite"):
         ulam.estimate_kl(rng.normal(size=500), rng.random(500))
+    with pytest.warns(ulam.ReliabilityWarning, match="may be larger"):
+        ulam.estimate_kl(rng.normal(0, 2, 2000), rng.normal(size=2000))
 
 
 def test_the_empirical_distribution():
@@ -189,6 +196,7 @@ def test_the_band_holds_the_whole_function():
         (lambda: ulam.entropy([1.5, -0.5]), "-0.5"),
         (lambda: ulam.entropy([1], base=1), "base"),
         (lambda: ulam.entropy(stats.gamma), "valid parameters"),
+        (lambda: ulam.entropy(stats.zipf(2)), "at most"),
         (lambda: ulam.information(2), "from 0 to 1"),
         (lambda: ulam.kl([1], [0.5, 0.5]), "same outcomes"),
         (lambda: ulam.kl(stats.norm(), [1]), "one kind"),

@@ -77,6 +77,16 @@ def test_every_variant_reads_like_the_clean_one(read, layout, habit):
         ("30;70\n100;-\n", (0, 1), [[0.3, 0.7], [1, 0]]),
         (",a,b,Total\na,0.5,0.5,1\nb,1,0,1\n", ("a", "b"), [[0.5, 0.5], [1, 0]]),
         ("1\n", (0,), [[1]]),
+        ("1,,\n,1,\n,,1", (0, 1, 2), np.eye(3)),
+        ("a,b,c\n1,,\n,.5,.5\n,,1", ("a", "b", "c"), [[1, 0, 0], [0, 0.5, 0.5], [0, 0, 1]]),
+        (",,1\n1,,\n,1,", (0, 1, 2), np.eye(3)[[2, 0, 1]]),
+        ("-,1,-\n-,-,1\n1,-,-", (0, 1, 2), np.eye(3)[[1, 2, 0]]),
+        ("0,100,0\n0,0,100\n100,0,0", (0, 1, 2), np.eye(3)[[1, 2, 0]]),
+        ("0,1,1\n1,0,0.5\n1,1,0.5", (0, 1), [[0, 1], [0.5, 0.5]]),
+        (",none,total\nnone,1,0\ntotal,.5,.5", ("none", "total"), [[1, 0], [0.5, 0.5]]),
+        ("from,to,p\na,sum,1\nsum,a,1", ("a", "sum"), [[0, 1], [1, 0]]),
+        ("p,note,to,from\n1,x,b,a\n1,y,b,b\n", ("a", "b"), [[0, 1], [0, 1]]),
+        (",,A,B\na,,0,1\nb,,1,0\n", ("a", "b"), [[0, 1], [1, 0]]),
     ],
 )
 def test_small_tables_that_could_be_read_two_ways(read, text, states, matrix):
@@ -97,6 +107,10 @@ def test_small_tables_that_could_be_read_two_ways(read, text, states, matrix):
         (PLAIN.replace("0.8", "0.7"), "row 1 .* sums to 0.9"),
         (BOTH.replace("flat", "calm", 1), "same states"),
         (MOVES + "bull,bear,0\n", "line 10: .* on line 2 too"),
+        ("from,to,p\n" + MOVES.replace("0.9", "n/a"), "line 2: .*'n/a'"),
+        (MOVES.replace("0.5", "n/a"), "line 9: .*'n/a'"),
+        ("from,to,p\nc,a,oops\nd,a,NA\na,b,1\nb,a,1", "line 2"),
+        ("from,to,p\na,b,1\nb,a,1\nc,a,", "line 4"),
         ("just some words\n", "chain.csv"),
     ],
 )

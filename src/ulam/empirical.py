@@ -88,9 +88,9 @@ class ECDF:
             raise InputError(f"shape must be a whole number or several, but is {shape!r:.60}.") from None
 
 
-def _numbers(name: str, value: ArrayLike) -> np.ndarray:
-    array = real_array(name, value.astype(float).filled(np.nan) if isinstance(value, np.ma.MaskedArray) else value)
-    if (is_nan := np.isnan(array)).any():
+def _numbers(name: str, value: Any) -> np.ndarray:
+    array = real_array(name, value)
+    if (is_nan := np.isnan(array) | np.ma.getmaskarray(value)).any():
         raise InputError(
             f"{name} must have no NaN, but has one at position {is_nan.argmax()}. Drop the missing values."
         )

@@ -49,7 +49,7 @@ class Fit:
         for kind, coordinates in faults.items():
             is_hit = self._labels_of(coordinates)
             problems.append(verdict.problem(kind, [self.labels[k] for k in np.flatnonzero(is_hit)], where))
-            is_faulty |= is_hit | (kind == "unbounded")
+            is_faulty |= is_hit | (kind in ("unbounded", "not_smooth"))
         is_open = (abs(slopes @ flat) > 1e-6 * (abs(slopes) @ abs(flat))).any(axis=1) & ~is_faulty
         if is_open.any():
             problems.append(verdict.problem("not_identified", [self.labels[k] for k in np.flatnonzero(is_open)], where))
@@ -182,7 +182,7 @@ def fit(
             (each for each in found if each.top.value >= highest - 1e-7 * abs(min(highest, 1e300))),
             key=lambda each: len(each.faults),
         )
-        result = Fit(surface, best)
+        result = Fit(surface, verdict.without_gradients(surface, best, regions[0]))
     announce(result.problems)
     return result
 
@@ -202,4 +202,17 @@ def _starts(surface: Surface, given: np.ndarray) -> np.ndarray:
             "Pass init=, put any bounds in the space, and look for NaN in the data."
         )
     order = np.argsort(-values, kind="stable")[: np.count_nonzero(values > -np.inf)]
-    return given[order[:_CLIMBS] if is_searched else order]
+    return np.vstack([given[order[:_CLIMBS]], _like_the_data(surface, rows, rng)]) if is_searched else given[order]
+
+
+def _like_the_data(surface: Surface, given: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The best few starts whose reals are numbers of the data, and whose positive ones are about its spread."""
+    closure, space = surface.function.closure, surface.space
+    arrays = [x[np.isfinite(x)] for x in closure.data[1:] if x.dtype.kind == "f"] if closure else []
+    if not (data := max(arrays, key=len, default=np.empty(0))).size or not data.std() > 0:
+        return given[:0]
+    given = np.tile(given, (4, 1))
+    mapped = np.where(space.is_bounded, 0, np.log(data.std() * rng.uniform(0.2, 1, (len(given), 1))))
+    points = np.where(np.isnan(given), np.where(surface.is_mapped, mapped, rng.choice(data, given.shape)), given)
+    values = np.array([surface.value(row) for row in points])
+    return points[np.argsort(-values)[: min(_CLIMBS, np.count_nonzero(values > -np.inf))]]

@@ -59,7 +59,7 @@ def entropy(p: Any, *, base: float = math.e) -> Any:
         return _in_base(draws_information.entropy(p), base)
     if _is_gaussian(p):
         return _in_base(float(p.entropy()), base)
-    nats = laws.entropy(laws.law_of("p", p), problems) if laws.is_law(p) else sums.entropy(_shares("p", p))
+    nats = laws.entropy(p, problems) if laws.is_law(p) else sums.entropy(_shares("p", p))
     return _in_base(nats, base, problems)
 
 

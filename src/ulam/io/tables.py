@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import re
+import unicodedata
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
@@ -51,7 +52,7 @@ def _split(lines: list[str], separator: str) -> list[Row]:
 def _is_text(row: Row) -> bool:
     """Whether it is a title or a note: words, perhaps with a separator among them, and not a row of figures."""
     return (
-        not any(number_in(cell) is not None for cell in row.cells[1:])
+        not any(number_in(cell) is not None for cell in row.cells)
         or row.cells[0].startswith("# ")
         or row.cells[0] == "#"
     )
@@ -77,16 +78,25 @@ def _body(rows: list[Row]) -> list[Row]:
         return rows
     width = widths.most_common(1)[0][0]
     full = [k for k, row in enumerate(rows) if len(row.cells) == width and not _is_text(row)]
+
+    def belongs(k: int, beside: int) -> bool:
+        """A row of the table's width that has a fault in it is no note, and must be seen to be wrong."""
+        is_next = 0 <= k < len(rows) and abs(rows[k].line - rows[beside].line) == 1
+        return is_next and len(rows[k].cells) == width and sum(map(bool, rows[k].cells)) > 1
+
     above = rows[full[0] - 1].cells if full[0] else []
-    has_names = len(above) >= width - 1 and sum(map(bool, above)) > 1
-    # A row that was cut short is no note, and must be seen to be wrong.
-    last = max(k for k, row in enumerate(rows) if not _is_text(row) or number_in(row.cells[0]) is not None)
-    return rows[full[0] - has_names : last + 1]
+    first = full[0] - (len(above) >= width - 1 and sum(map(bool, above)) > 1)
+    last = max(k for k, row in enumerate(rows) if not _is_text(row))
+    while belongs(first - 1, first):
+        first -= 1
+    while belongs(last + 1, last):
+        last += 1
+    return rows[first : last + 1]
 
 
 def read_rows(path: Path) -> list[Row]:
     """The table in a file, without titles, notes, empty rows and empty columns. Rows are as long as they were typed."""
-    lines = text_of(path, _LARGEST_FILE).split("\n")
+    lines = unicodedata.normalize("NFC", text_of(path, _LARGEST_FILE)).split("\n")
     try:
         # In "0,5 0,5" the commas are decimal, and in "0.5, 0.5" they are not.
         has_decimal_commas = any(re.fullmatch(r"([^\s,]+ +|\d+,\d+%? +)+\d+,\d+%? *", line) for line in lines[:200])
@@ -98,4 +108,6 @@ def read_rows(path: Path) -> list[Row]:
         raise InputError(f"{path} must hold a table, but is empty.")
     rows = _body(rows)
     used = sorted({k for row in rows for k, cell in enumerate(row.cells) if cell})
-    return [Row(line, cells[used[0] : used[-1] + 1]) for line, cells in rows]
+    # Only under a row of names is an empty inner column sure to be nothing.
+    kept = used if _is_text(rows[0]) else range(used[0], used[-1] + 1)
+    return [Row(line, [cells[k] for k in kept if k < len(cells)]) for line, cells in rows]

@@ -11,21 +11,31 @@ from ulam.core.errors import InputError
 from ulam.io.tables import Row, number_in, read_rows
 
 _TOTALS = {"total", "totals", "sum"}
+_COLUMNS = {"from", "source"}, {"to", "target"}, {"p", "prob", "probability", "weight"}
 _NOTHING = {"", "-", "–", "—"}
 
 
 def read_transitions(path: Path) -> tuple[Any, list[Any] | None]:
     """The matrix, which is sparse for a list of moves; and the states, if they are named."""
-    rows = read_rows(path)
-    if rows[-1].cells[0].lower() in _TOTALS:
-        rows.pop()
-    if rows and rows[0].cells[-1].lower() in _TOTALS:
-        width = max(len(row.cells) for row in rows) - 1
-        rows = [Row(rows[0].line, rows[0].cells[:-1]), *(Row(line, cells[:width]) for line, cells in rows[1:])]
-    if not rows:
-        raise InputError(f"{path} must hold a table, but has only a total.")
-    matrix, states = (_moves if _is_list(rows) else _matrix)(path, rows)
+    rows = _without_totals(read_rows(path))
+    if len(rows) == 1 and number_in(rows[0].cells[-1]) is None:
+        raise InputError(f"{path} must hold a table of numbers, but has only {rows[0].cells!r:.60}.")
+    heads = [cell.lower() for cell in rows[0].cells]
+    columns = [next((k for k, head in enumerate(heads) if head in names), -1) for names in _COLUMNS]
+    if is_named := min(columns) >= 0:
+        rows = [Row(line, [cells[k] for k in columns if k < len(cells)]) for line, cells in rows]
+    matrix, states = (_moves if is_named or _is_list(rows) else _matrix)(path, rows)
     return matrix / 100 if np.allclose(matrix.sum(axis=1), 100, atol=0.2) else matrix, states
+
+
+def _without_totals(rows: list[Row]) -> list[Row]:
+    """A state may be called Total too."""
+    has_row = len(rows) > 2 and rows[-1].cells[0].lower() in _TOTALS
+    sums = [number_in(row.cells[-1]) or 0 for row in rows[1 : len(rows) - has_row]]
+    if rows[0].cells[-1].lower() in _TOTALS and sums and any(np.allclose(sums, x, rtol=0.02) for x in (1, 100)):
+        rows = [Row(line, cells[:-1] or cells) for line, cells in rows]
+    is_state = any(rows[-1].cells[0] in cells for cells in (rows[0].cells, *(row.cells[1:2] for row in rows)))
+    return rows[:-1] if has_row and not is_state else rows
 
 
 def _is_list(rows: list[Row]) -> bool:
@@ -35,13 +45,12 @@ def _is_list(rows: list[Row]) -> bool:
     if len(rows) > 4 or any(number_in(row.cells[1]) is None and row.cells[1] not in _NOTHING for row in rows[1:]):
         return True
     head, *others = (row.cells for row in rows)
-    if sorted(head[-2:]) == sorted(cells[0] for cells in others):
+    if len(set(head[-2:]) - _NOTHING) == 2 and sorted(head[-2:]) == sorted(cells[0] for cells in others):
         return False
     figures = [[number_in(cell) for cell in row.cells] for row in rows if number_in(row.cells[-1]) is not None]
     are_states = all(x is not None and x == int(x) for cells in figures for x in cells[:2])
-    return are_states and not (
-        len(figures) == 3 and all(abs(sum(x or 0 for x in cells) - 1) < 0.02 for cells in figures)
-    )
+    sums = [sum(x or 0 for x in cells) for cells in figures]
+    return are_states and not (len(figures) == 3 and any(np.allclose(sums, x, rtol=0.02) for x in (1, 100)))
 
 
 def _chance(path: Path, line: int, cell: str) -> float:
@@ -85,12 +94,10 @@ def _matrix(path: Path, rows: list[Row]) -> tuple[np.ndarray, list[Any] | None]:
 
     top, width, sides = rows[0].cells, len(rows[-1].cells), [row.cells[0] for row in rows]
     top = top if top[-1] else top[:-1]  # Names may begin in the corner.
-    has_both = (
-        len(rows) > 2 and sorted(top[1 - len(rows) :]) == sorted(sides[1:]) and len(set(sides[1:])) == len(rows) - 1
-    )
-    has_both &= width == len(rows) and not (
-        len(top) == width and abs(sum(number_in(x) or 0 for x in top) - 1) < 0.02 and number_in(top[0]) is not None
-    )
+    names, total = sides[1:], sum(number_in(cell) or 0 for cell in top)
+    is_a_law = len(top) == width and number_in(top[0]) is not None and np.isclose(total, [1, 100], rtol=0.02).any()
+    are_matched = sorted(top[1 - len(rows) :]) == sorted(names) and len(set(names) - _NOTHING) == len(names)
+    has_both = width == len(rows) > 2 and are_matched and not is_a_law
     has_top = has_both or are_names(top[1:] or top) or (len(rows) == width + 1 and are_numbered(top))
     body = rows[has_top:]
     sides = sides[has_top:]
@@ -107,6 +114,8 @@ def _matrix(path: Path, rows: list[Row]) -> tuple[np.ndarray, list[Any] | None]:
     matrix = np.array([[_chance(path, line, cell) for cell in cells[has_side:]] for line, cells in body])
     columns = top[-len(body) :] if has_top else sides
     if has_top and has_side and columns != sides:
+        spelt = {side.casefold(): side for side in sides}
+        columns = [name if name in sides else spelt.get(name.casefold(), name) for name in columns]
         if sorted(columns) != sorted(sides):
             raise InputError(
                 f"{path}: rows and columns must name the same states, but name {sides!r:.60} and {columns!r:.60}."

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from scipy import optimize
 
 from ulam.core.errors import Problem
 from ulam.likelihood.climb import Region, Top, climb
@@ -12,6 +13,7 @@ from ulam.likelihood.surface import Surface
 
 _FAR = 25  # A mapped coordinate this large puts its parameter within 1e-11 of an edge.
 _ROUNDS = 6
+_MOST_BY_SIMPLEX = 20  # coordinates
 
 
 class Summit(NamedTuple):
@@ -39,6 +41,26 @@ def summit(surface: Surface, start: np.ndarray, region: Region) -> Summit:
     if not (top.has_arrived or faults):
         faults["not_converged"] = np.ones(len(start), bool)
     return Summit(top._replace(path=path), faults)
+
+
+def without_gradients(surface: Surface, found: Summit, region: Region) -> Summit:
+    """A kink or a wall across the axes stops Newton's steps short. Nelder and Mead's simplex goes along it."""
+    free, value = found.top.free, found.top.value
+    if not found.faults or "unbounded" in found.faults or not 1 < len(free) <= _MOST_BY_SIMPLEX:
+        return found
+    for size in (0.3, 0.1, 0.03, 0.01):
+        corners = free + size * np.vstack([0 * free, np.diag(np.where(surface.is_mapped | (free == 0), 1, abs(free)))])
+        options = {"initial_simplex": corners, "xatol": np.inf, "fatol": 1e-11 * (1 + abs(value)), "adaptive": True}
+        end = optimize.minimize(
+            lambda z: -surface.value(z), free, method="Nelder-Mead", options=options | {"maxfev": 400 * len(free)}
+        )
+        free, gain, value = end.x, -end.fun - value, -end.fun
+        if not gain > 1e-8 * (1 + abs(value)):
+            break
+    if not value > found.top.value + 1e-6 * (1 + abs(value)):
+        return found
+    further = summit(surface, free, region)
+    return further._replace(top=further.top._replace(path=found.top.path + further.top.path))
 
 
 def _fault_along(surface: Surface, top: Top, k: int, start: float) -> str:
@@ -95,7 +117,7 @@ def covariance(found: Summit, is_exact: bool) -> tuple[np.ndarray, np.ndarray]:
     scale = np.sqrt(abs(information.diagonal()))
     scale[scale == 0] = 1
     bends, axes = np.linalg.eigh(information / np.outer(scale, scale))
-    is_flat, directions = bends < (1e-12 if is_exact else 1e-7), np.zeros((size, len(bends)))
+    is_flat, directions = bends < (3e-14 if is_exact else 1e-7), np.zeros((size, len(bends)))
     directions[is_open] = axes / scale[:, None]
     flat = np.zeros((size, is_flat.sum()))
     flat[is_open] = np.where(abs(axes[:, is_flat]) > 1e-3, directions[is_open][:, is_flat], 0)
@@ -111,7 +133,7 @@ _MESSAGES = {
     "not be exact. Use interval().",
     "not_converged": "The climb stopped short of a maximum, at {where}. Pass a better init=, or rescale the space.",
     "not_identified": "The data cannot tell {names} apart: some change of them leaves the likelihood as it is. Fix or "
-    "drop one.",
+    "drop one, or centre data that lie far from 0.",
 }
 
 

@@ -14,7 +14,7 @@ from ulam.measures.sums import divergence_terms
 _TAILS = np.array([1e-13, 1e-8, 1e-4, 0.01, 0.1, 0.25])
 _MOST_VALUES = 1 << 26
 _SPLITS = 80
-_FLOOR = -700  # Where p is below this, SciPy's log q may be −inf only because it takes the log of an underflow.
+_FLOOR = -700  # the log of the least density that counts
 
 Terms = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
@@ -23,7 +23,8 @@ class Law(NamedTuple):
     log: Callable[[Any], Any]
     cuts: np.ndarray  # quantiles, with the ends of the support
     is_discrete: bool
-    points: np.ndarray | None = None  # its values, if it lists them
+    points: np.ndarray | None  # its values, if it lists them
+    is_periodic: bool  # as SciPy's circular laws are; the cuts then span one turn
 
 
 def is_law(given: Any) -> bool:
@@ -35,7 +36,12 @@ def law_of(name: str, given: Any) -> Law:
     try:
         with np.errstate(all="ignore"):
             low, high = given.support()
+            # SciPy would look for a far quantile of a heavy tail by summing all the values before it.
+            if hasattr(given, "logpmf") and high == np.inf and given.logpmf(max(low, 0) + _MOST_VALUES) > -48:
+                raise _too_many()
             cuts = np.array([low, *below(np.r_[_TAILS, 0.5]), *above(_TAILS[::-1]), high], float)
+    except InputError:
+        raise
     except (TypeError, ValueError):
         low = np.nan
     if np.ndim(low) or np.isnan(low):
@@ -47,14 +53,60 @@ def law_of(name: str, given: Any) -> Law:
     )
     log = given.logpmf if is_discrete and hasattr(given, "logpmf") else given.logpdf
     listed = getattr(getattr(given, "dist", given), "xk", None)
-    return Law(log, cuts[~np.isnan(cuts)], is_discrete, None if listed is None else listed + (low - listed[0]))
+    cuts, points = cuts[~np.isnan(cuts)], None if listed is None else listed + (low - listed[0])
+    if is_discrete:
+        return Law(log, cuts, True, points, False)
+    middle = cuts[len(cuts) // 2]
+    with np.errstate(all="ignore"):
+        is_periodic = bool(
+            high == np.inf and abs(log(middle + 2e3 * np.pi) - log(middle)) < 1e-9 and np.ptp(cuts[1:-1]) < 7
+        )
+        return Law(_extended(log, cuts), cuts[1:-1] if is_periodic else cuts, False, None, is_periodic)
 
 
-def entropy(p: Law, problems: list[Problem]) -> float:
+def _too_many() -> InputError:
+    return InputError(f"A discrete law may have at most {_MOST_VALUES:,} values that count, but this has more.")
+
+
+def _extended(log: Callable[[Any], Any], cuts: np.ndarray) -> Callable[[Any], Any]:
+    """Some of SciPy's laws take the log of a density that has underflowed. There the log goes on in a straight line."""
+    middle, lines = cuts[len(cuts) // 2], []
+    for end, edge in ((cuts[0], cuts[1]), (cuts[-1], cuts[-2])):
+        places = middle + (edge - middle) * 1.2 ** np.arange(40)
+        logs = np.asarray(log(places), float)
+        if (
+            np.isinf(end)
+            and logs[-1] == -np.inf
+            and (last := np.sum(logs > _FLOOR) - 1) > 0
+            and logs[last] < _FLOOR / 3
+        ):
+            lines.append((places[last], logs[last], np.diff(logs)[last - 1] / np.diff(places)[last - 1]))
+
+    def whole(x: Any) -> Any:
+        logs = np.asarray(log(x), float)
+        for place, height, slope in lines:
+            logs = np.where((logs < _FLOOR) & ((x - place) * slope < 0), height + slope * (x - place), logs)
+        return logs
+
+    return whole
+
+
+def _lost_mass(p: Law) -> float:
+    """What the integrals miss of it, where a pole lies nearer to an end than floats can get."""
+    return 0.0 if p.is_discrete else abs(_total(lambda own, _: np.exp(own), p, p, []) - 1)
+
+
+def entropy(given: Any, problems: list[Problem]) -> float:
+    if _lost_mass(p := law_of("p", given)) > 1e-11 and np.isfinite(own := float(given.entropy())):
+        return own
     return _total(lambda own, _: np.where(own > -np.inf, -np.exp(own) * own, 0), p, p, problems)
 
 
 def kl(p: Law, q: Law, problems: list[Problem]) -> float:
+    q = q._replace(cuts=p.cuts) if p.is_periodic and q.is_periodic else q
+    if (lost := max(map(_lost_mass, (p, q)))) > 1e-6:
+        message = f"{lost:.1g} of a law's mass lies too near a pole for floats, so the result may be off by far more."
+        problems.append(Problem("imprecise", message))
     if p.is_discrete != q.is_discrete or p.cuts[0] < q.cuts[0] or p.cuts[-1] > q.cuts[-1]:
         if p.is_discrete != q.is_discrete:
             raise InputError("p and q must both be discrete or both continuous, but there is one of each.")
@@ -94,7 +146,7 @@ def _values(p: Law, q: Law) -> np.ndarray:
         reach = np.ptp(law.cuts[1:-1]) // 2 + 10
         low, high = max(law.cuts[0], law.cuts[1] - reach), min(law.cuts[-1], law.cuts[-2] + reach)
         if law.points is None and not high - low < _MOST_VALUES:
-            raise InputError(f"A discrete law may have at most {_MOST_VALUES:,} values that count, but this has more.")
+            raise _too_many()
         found.append(np.arange(low, high + 1) if law.points is None else law.points)
     return np.union1d(*found)
 
@@ -111,6 +163,7 @@ def _integral(at: Callable[[np.ndarray], np.ndarray], cuts: np.ndarray, problems
             far, furthest = at(places) * abs(places - centre)
             if not furthest < np.inf or furthest > 0.5 * far > 1e-9:
                 return math.inf
+            doubt += 20 * furthest
             inner = np.union1d(inner, centre + (edge - centre) * np.geomspace(1, 1e32, 33))
     nodes, weights = np.polynomial.legendre.leggauss(15)
 

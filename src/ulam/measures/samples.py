@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from scipy import special
+from scipy.spatial import KDTree
 
 from ulam.core.errors import InputError, Problem
 from ulam.core.estimate import Estimate
@@ -133,8 +134,6 @@ def _whitening(name: str, rows: np.ndarray) -> tuple[np.ndarray, float]:
 
 def _log_volumes(points: np.ndarray, among: np.ndarray) -> np.ndarray:
     """`(point, 2)`: estimates of −log density, from a near neighbour and a far one (Kozachenko and Leonenko, 1987)."""
-    from scipy.spatial import KDTree
-
     (count, size), is_own, ranks = among.shape, points is among, np.array([_NEAR, _FAR])
     distances, _ = KDTree(among).query(points, (ranks + is_own).tolist(), workers=thread_count())
     ball = size / 2 * math.log(math.pi) - math.lgamma(size / 2 + 1)
@@ -202,7 +201,9 @@ def continuous_kl(first: np.ndarray, second: np.ndarray) -> Estimate:
         len(first) + len(second),
         first.shape[1],
     )
-    beyond = np.mean(terms[:, 0] > math.log(len(second) / _NEAR))
+    _, nearest = KDTree(second @ (transform := _whitening("samples_q", second)[0])).query(first @ transform)
+    crowds = np.bincount(nearest)
+    beyond = crowds[crowds > 25 * max(1, len(first) / len(second))].sum() / len(first)
     message = f"{beyond:.1%} of samples_p lie far from samples_q, so the divergence may be larger, or infinite."
     return Estimate(
         estimate.value,
