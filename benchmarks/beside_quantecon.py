@@ -32,7 +32,7 @@ def dense():
         )
 
 
-def simulation(steps=10**7):
+def simulation(steps):
     import quantecon
 
     rng = np.random.default_rng(0)
@@ -61,4 +61,6 @@ elif __name__ == "__main__":
     for kind in ("grid", "graph"):
         subprocess.run([sys.executable, __file__, kind], check=True)
     dense()
-    simulation()
+    for steps in (10**7, 10**6):
+        print(f"{steps:,} steps")
+        simulation(steps)

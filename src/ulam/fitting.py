@@ -110,31 +110,27 @@ class Fit:
         return low, high
 
     def _end(self, row: int, side: int, drop: float) -> float:
-        space, free = self._surface.space, self._top.free
-        name = next(name for name, rows in space.rows.items() if row < rows.stop)
-        domain, place = space.domains[name], row - space.rows[name].start
+        surface, free = self._surface, self._top.free
+        name, rows = next((name, rows) for name, rows in surface.space.rows.items() if row < rows.stop)
+        domain, place = surface.space.domains[name], row - rows.start
+        ends = domain.ends[:, place] if isinstance(domain, Interval) else np.array([-np.inf, np.inf])
+        coordinate, has_edge = surface.space.slices[name].start + place, np.isfinite(ends).any()
 
         def quantity(z: np.ndarray) -> float:
             """A number that rises with this one, and has no bounds if that can be had."""
-            if isinstance(domain, Interval):
-                is_falling = np.isinf(domain.ends[0, place]) and np.isfinite(domain.ends[1, place])
-                return float(z[space.slices[name].start + place]) * (-1 if is_falling else 1)
-            return float(self._row(z, around=free)[row])
+            if not has_edge:
+                return float(self._row(z, around=free)[row])
+            return float(z[coordinate] if np.isfinite(ends[0]) else -z[coordinate])
 
-        slopes = profile.slopes_of(lambda z: np.array(quantity(z)), free, space.is_mapped)
-        unit = float(np.sqrt(slopes @ self._spread @ slopes)) or (
-            1.0 if abs(slopes) @ space.is_mapped else 0.01 * abs(quantity(free)) or 1.0
-        )
+        slopes = profile.slopes_of(lambda z: np.array(quantity(z)), free, surface.is_mapped)
+        rough = 1.0 if abs(slopes) @ surface.is_mapped else 0.01 * abs(quantity(free)) or 1.0
+        unit = float(np.sqrt(slopes @ self._spread @ slopes)) or rough
         is_open = self.covariance[row, row] == np.inf
-        end = None if is_open else profile.end_of(self._surface, self._top, quantity, side * unit, drop)
-        if end is not None and (
-            not isinstance(domain, Interval)
-            or not space.is_mapped[space.slices[name].start + place]
-            or abs(quantity(end)) < 30
-            or self._surface.value(end) < self._top.value - drop / 2
-        ):
-            return float(self._row(end, around=free)[row])
-        return float(domain.ends[int(side > 0), place]) if isinstance(domain, Interval) else side * np.inf
+        end = None if is_open else profile.end_of(surface, self._top, quantity, side * unit, drop)
+        # The profile may have stayed high until floats could get no nearer to the edge.
+        if end is None or (has_edge and abs(quantity(end)) > 30 and surface.value(end) > self._top.value - drop / 2):
+            return float(ends[int(side > 0)])
+        return float(self._row(end, around=free)[row])
 
 
 def fit(

@@ -28,19 +28,22 @@ def summit(surface: Surface, start: np.ndarray, region: Region) -> Summit:
         top = climb(surface, start, is_open, region)
         path += top.path
         faults = _faults(surface, top, path[0].free)
-        is_stuck = np.any([np.zeros(len(start), bool), *faults.values()], axis=0)
+        is_sound = _sound(faults, len(start))
+        has_settled = (is_open == is_sound).all()
         if (
             "unbounded" in faults
-            or (top.has_arrived and (is_open == ~is_stuck).all())
-            or (top.has_arrived and is_open.all())
+            or (top.has_arrived and has_settled)
+            or (is_open.all() and (top.has_arrived or has_settled))
         ):
             break
-        if not is_stuck.any() and is_open.all():
-            break
-        start, is_open = top.free, ~is_stuck if (is_open != ~is_stuck).any() else is_open | True
+        start, is_open = top.free, is_sound | has_settled
     if not (top.has_arrived or faults):
         faults["not_converged"] = np.ones(len(start), bool)
     return Summit(top._replace(path=path), faults)
+
+
+def _sound(faults: dict[str, np.ndarray], size: int) -> np.ndarray:
+    return ~np.any([np.zeros(size, bool), *faults.values()], axis=0)
 
 
 def without_gradients(surface: Surface, found: Summit, region: Region) -> Summit:
@@ -112,7 +115,7 @@ def _faults(surface: Surface, top: Top, start: np.ndarray) -> dict[str, np.ndarr
 def covariance(found: Summit, is_exact: bool) -> tuple[np.ndarray, np.ndarray]:
     """In free coordinates, with the faulty ones held; and the directions `(size, count)` that the data leave open."""
     size = len(found.top.free)
-    is_open = ~np.any([np.zeros(size, bool), *found.faults.values()], axis=0)
+    is_open = _sound(found.faults, size)
     information = found.top.information[np.ix_(is_open, is_open)]
     scale = np.sqrt(abs(information.diagonal()))
     scale[scale == 0] = 1

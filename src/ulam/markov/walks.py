@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from ulam.core.recent import Recent
+from ulam.core.threads import for_each
 
 _NATIVE = 200_000  # steps, from which loading the compiler pays
 _ABREAST = 6  # walks on one thread
@@ -76,17 +77,19 @@ def _in_stretches(aliases: Aliases, path: np.ndarray, rng: np.random.Generator) 
     follow on. One that does not come back ends the round, and if that keeps happening, one walks alone.
     """
     count, done, failures = len(aliases.places), 0, 0
-    length = 1 << min(18, max(15, (48 * count).bit_length()))
+    length = 1 << min(18, max(16, (48 * count).bit_length()))
     late = length - min(length // 2, 6 * count + 256)
     while (left := len(path) - 1 - done) > 0:
         home, is_alone = path[done], failures > 2 or left < 3 * length
-        before, team = done, (1, 1, 1 << 15) if is_alone else (2, _ABREAST, length)
+        before, team, pieces = done, (1, 1, 1 << 15) if is_alone else (2, _ABREAST, length), []
         for stretch in _walkers(aliases, home, *team, rng):
             returns = np.flatnonzero(stretch[late:] == home)
             used = stretch[: late + returns[0] + 1 if len(returns) and not is_alone else None][: len(path) - 1 - done]
-            path[done + 1 : done + 1 + len(used)], done = used, done + len(used)
+            pieces.append((path[done + 1 : done + 1 + len(used)], used))
+            done += len(used)
             if not len(returns):
                 break
+        for_each(lambda piece: np.copyto(*piece), pieces)
         failures = failures + 1 if done - before <= 2 * length else 0
 
 
