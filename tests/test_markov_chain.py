@@ -109,6 +109,15 @@ def test_a_law_that_spans_more_than_floats_do(count, is_reversed, jump):
     assert (law.sum(), law[-1]) == (pytest.approx(1), 0)
 
 
+@pytest.mark.parametrize("count", [200, 2000])
+def test_two_wells_with_a_valley_too_deep_for_floats(count):
+    ups = np.where(np.arange(count - 1) < count // 2, 1e-5, 0.5)
+    matrix = np.diag(ups, 1) + np.diag(ups[::-1], -1)
+    law = MarkovChain(matrix + np.diag(1 - matrix.sum(axis=1))).stationary()
+    assert_digits(law, law[::-1])
+    assert_digits(law[0], (1 - 2e-5) / 2)
+
+
 def test_ruin_keeps_its_tiny_chances():
     wins, ratio = np.arange(601), 0.7 / 0.3
     matrix = sparse.lil_array(queue(601, 0.3))

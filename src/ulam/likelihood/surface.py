@@ -112,11 +112,8 @@ class Surface:
     def fisher(self, free: np.ndarray) -> np.ndarray:
         """The mean outer product of the observations' scores. Half its form in a step is that step's KL divergence."""
         steps = self.steps(free) / 100
-        scores = np.array(
-            [
-                (self.terms(free + shift) - self.terms(free - shift)) / (2 * step) * np.ones(len(self.terms(free)))
-                for shift, step in zip(np.diag(steps), steps)
-            ]
+        changes = np.broadcast_arrays(
+            *(self.terms(free + shift) - self.terms(free - shift) for shift in np.diag(steps))
         )
-        scores = np.nan_to_num(scores, posinf=0, neginf=0)
+        scores = np.nan_to_num(changes / (2 * steps[:, None]), posinf=0, neginf=0)
         return scores @ scores.T / scores.shape[1]

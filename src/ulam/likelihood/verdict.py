@@ -30,11 +30,8 @@ def summit(surface: Surface, start: np.ndarray, region: Region) -> Summit:
         faults = _faults(surface, top, path[0].free)
         is_sound = _sound(faults, len(start))
         has_settled = (is_open == is_sound).all()
-        if (
-            "unbounded" in faults
-            or (top.has_arrived and has_settled)
-            or (is_open.all() and (top.has_arrived or has_settled))
-        ):
+        is_over = (top.has_arrived or has_settled) if is_open.all() else (top.has_arrived and has_settled)
+        if is_over or "unbounded" in faults:
             break
         start, is_open = top.free, is_sound | has_settled
     if not (top.has_arrived or faults):

@@ -18,15 +18,15 @@ _FAINT = 1e-7  # An iterated answer says nothing sure about moves whose chances 
 
 def solve(moves: Any, slack: np.ndarray, load: np.ndarray, is_left: bool, problems: list[Problem]) -> np.ndarray:
     """The system of `fronts`. If floats overflow on the way, the answer is in long doubles."""
-    states = np.arange(len(slack))
-    for width in (fronts.WIDTH, 8, 1):  # The time spent in many states together may overflow.
+    states, moves = np.arange(len(slack)), off_diagonal(moves) if sparse.issparse(moves) else moves
+    for width in (fronts.WIDTH, 16, 1):  # The time spent in many states together may overflow.
         with np.errstate(all="ignore"):
             if not sparse.issparse(moves):
                 steps = fronts.eliminate(moves.copy(), slack.copy(), load.copy(), states, len(states), is_left, width)
             else:
                 try:
                     steps = dissection.eliminate(
-                        dissection.System(moves := off_diagonal(moves), slack.copy(), load.copy(), states),
+                        dissection.System(moves, slack.copy(), load.copy(), states),
                         is_left,
                         width,
                     )
@@ -35,9 +35,14 @@ def solve(moves: Any, slack: np.ndarray, load: np.ndarray, is_left: bool, proble
             solution = np.zeros(len(states), float if width == fronts.WIDTH else np.longdouble)
             for own, rest, base, coupling in reversed(steps):
                 solution[own] = base + coupling @ solution[rest]
-        if np.isfinite(solution).all():
+        if np.isfinite(solution).all() and not (is_left and _has_sunk(solution)):
             break
     return solution
+
+
+def _has_sunk(weights: np.ndarray) -> bool:
+    """Beyond a valley too deep for floats, there may be states that count."""
+    return weights.dtype == float and bool(weights.min() < 1e-300)
 
 
 def _iterated(moves: Any, slack: np.ndarray, load: np.ndarray, is_left: bool, problems: list[Problem]) -> np.ndarray:
@@ -71,7 +76,8 @@ def stationary(matrix: Any, problems: list[Problem]) -> np.ndarray:
     """Of one class. Each state's weight is the time spent there between two visits to a pinned one."""
     count, pin = matrix.shape[0], matrix.shape[0] - 1
     for attempt in range(4 if count > 1 else 0):
-        if sparse.issparse(matrix) != bool(attempt) and attempt < 2:
+        # A tree is the quickest way for a sparse chain. For a dense one it is worth its cost only after an overflow.
+        if attempt == (0 if sparse.issparse(matrix) else 1):
             logs, is_balanced = structure.potentials(matrix)
             if is_balanced:
                 return _shares(np.exp(logs - logs.max()))
