@@ -146,6 +146,7 @@ DIVERGENCES = {
     ),
     "alike": (lambda rng: rng.integers(20, size=(2, 400)), 0),
     "normals": (lambda rng: (rng.normal(size=1000), rng.normal(1, 2, 1500)), np.log(2) - 0.25),
+    "heavy": (lambda rng: (rng.standard_cauchy((1500, 2)), 2 * rng.standard_cauchy((1500, 2))), 2 * np.log(9 / 8)),
     "shifted": (lambda rng: (rng.normal(size=(1500, 3)), rng.normal(0.4, 1, (1500, 3))), 0.24),
 }
 

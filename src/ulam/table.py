@@ -169,13 +169,12 @@ class Table:
         """The chance that variables have these values, and that `event`, a function of some by name, is true."""
         names = self._names(inspect.signature(event).parameters) if event else ()
         kept = [*names, *(name for name in self._names(values) if name not in names)]
-        chances, where = self.joint(*kept), self._of(self.probabilities, self.variables, ()).marginal(*kept)
+        chances = self.joint(*kept)
         counts = np.zeros(chances.shape, bool)
-        counts[where._index(values)] = True
-        for place in np.argwhere(counts) if event else ():
-            counts[tuple(place)] = bool(
-                event and event(**{name: self.variables[name][k] for name, k in zip(names, place)})
-            )
+        counts[self.marginal(*kept)._index(values)] = True
+        if event:
+            for place in np.argwhere(counts):
+                counts[tuple(place)] = event(**{name: self.variables[name][k] for name, k in zip(names, place)})
         return min(1.0, float(chances[counts].sum()))
 
     def independent(self, a: Any, b: Any, *, given: Any = (), rtol: float = 1e-9) -> bool:

@@ -171,6 +171,14 @@ def _copies(rows: np.ndarray) -> int:
     return 0 if rows.shape[1] == 1 else int(np.clip(20_000 // len(rows), 1, 8))
 
 
+def _bulk_of(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and the Cholesky factor of a Gaussian like most of the samples. Moments would follow a heavy tail."""
+    centre, (transform, _) = np.median(rows, axis=0), _whitening("samples", rows)
+    stretch = np.median(np.sum(((rows - centre) @ transform) ** 2, axis=1)) / special.chdtri(rows.shape[1], 0.5)
+    root = np.linalg.inv(transform)
+    return centre, np.linalg.cholesky(stretch * root.T @ root)
+
+
 def continuous_kl(first: np.ndarray, second: np.ndarray) -> Estimate:
     """Wang, Kulkarni and Verdú (2009)."""
     rng = np.random.default_rng(0)
@@ -182,7 +190,7 @@ def continuous_kl(first: np.ndarray, second: np.ndarray) -> Estimate:
         return crossed - _log_volumes(points := (own - own[0]) @ mine, points) + my_log
 
     terms, like = terms_of(first, second), []
-    laws = [(rows.mean(axis=0), np.linalg.cholesky(np.atleast_2d(np.cov(rows.T)))) for rows in (first, second)]
+    laws = _bulk_of(first), _bulk_of(second)
     for _ in range(_copies(first)):
         own, other = (
             mean + rng.normal(size=rows.shape) @ factor.T for rows, (mean, factor) in zip((first, second), laws)
