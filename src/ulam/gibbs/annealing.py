@@ -8,7 +8,7 @@ from ulam.core.errors import Problem
 from ulam.engine import random
 from ulam.fields.factors import Factors, no_state
 from ulam.gibbs.field import Field, FieldDensity
-from ulam.gibbs.ladder import Kernel, Ladder, Span, blank_sums
+from ulam.gibbs.ladder import Kernel, Span, lone_level
 from ulam.integration.goal import Goal
 from ulam.mcmc.sampler import CHAINS, sources_for
 
@@ -23,10 +23,8 @@ class Annealer:
 
     def __init__(self, model: Field, aid: str, keys: np.ndarray, position: np.ndarray, coldest: float) -> None:
         self._model, self._aid, self._keys, self._stage = model, aid, keys, 1
-        self._moves, count = model.moves(aid, None, 0, False), len(keys)
-        self._ladder = Ladder(
-            position[:, None], np.zeros((count, 1)), blank_sums(count, 1), model.blank_notes(aid, count, False)
-        )
+        self._moves = model.moves(aid, None, 0, False)
+        self._ladder = lone_level(position, model.blank_notes(aid, len(keys), False))
         typical, widest = np.quantile(model.ranges, [0.5, 1])
         warmth = np.geomspace(min(0.3 / typical, coldest / 10), coldest, _STAGES)
         penalties = np.maximum(warmth * widest, np.geomspace(0.3, 30, _STAGES))

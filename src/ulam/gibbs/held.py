@@ -24,10 +24,7 @@ class Held(Searchable):
         self._density, self._position, self._is_real = density, position, space.counts == 0
         self.is_compiled, self.data = density.is_compiled, (density.data, position[~self._is_real].astype(np.int64))
         if model := density.model:
-            self.model = SimpleNamespace(
-                log_density=lambda data, free: model.split_density(*data, free),
-                value_and_gradient=lambda data, free: model.split_gradient(*data, free),
-            )
+            self.model = SimpleNamespace(value_and_gradient=lambda data, free: model.split_gradient(*data, free))
 
     @property
     def means(self) -> Means:

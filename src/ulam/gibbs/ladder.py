@@ -54,6 +54,11 @@ def blank_sums(chains: int, rungs: int) -> Sums:
     return Sums(gaps + OUTSIDE, gaps + OUTSIDE, gaps, np.zeros(chains))
 
 
+def lone_level(states: np.ndarray, notes: Any) -> Ladder:
+    """The ladders of plain chains, at rows `states`."""
+    return Ladder(states[:, None], np.zeros((len(states), 1)), blank_sums(len(states), 1), notes)
+
+
 def _stream(key: Array, number: Array) -> Stream:
     high, low = (word.astype(jnp.uint64) for word in random.words(key, number, jnp.arange(4)))
     return tuple((high << 32) | low)

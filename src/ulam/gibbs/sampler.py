@@ -10,7 +10,7 @@ import numpy as np
 from ulam.core.errors import Problem
 from ulam.gibbs import annealing
 from ulam.gibbs.field import Field
-from ulam.gibbs.ladder import Kernel, Ladder, Records, Span, blank_sums
+from ulam.gibbs.ladder import Kernel, Records, Span, lone_level
 from ulam.gibbs.model import Model
 from ulam.gibbs.tuning import BUDGET, Chains, Tuner
 from ulam.mcmc import verdict
@@ -40,7 +40,7 @@ class Sweeps:
     def blank(self, starts: Starts, keys: np.ndarray, warmup: int | None) -> Chains:
         model, position, count = self.model, starts.position, len(keys)
         notes = model.blank_notes(model.first_aid, count, False)
-        ladder = Ladder(model.states(position, starts.lp)[:, None], np.zeros((count, 1)), blank_sums(count, 1), notes)
+        ladder = lone_level(model.states(position, starts.lp), notes)
         plan, seen = Plan(limit=-1 if warmup is None else warmup), np.empty((count, 0, 0))
         return Chains(
             keys, position, ladder, np.ones(1), model.blank_tuning, seen, model.is_free, plan, model.first_aid
