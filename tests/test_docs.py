@@ -6,29 +6,14 @@ import pytest
 import ulam
 
 ROOT = Path(__file__).parent.parent
-PAGES = [
-    "models",
-    "sampling",
-    "methods",
-    "distributions",
-    "integrals",
-    "evidence",
-    "discrete",
-    "denoising",
-    "filters",
-    "chains",
-    "information",
-    "fitting",
-    "slow-densities",
-    "problems",
-]
+PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if b"```python" in page.read_bytes()]
 
 
-@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PAGES)])
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_run_without_problems(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
-    for block in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL):
+    for block in re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL):
         if '__name__ == "__main__"' not in block:  # Those start clusters, as test_workers does.
             exec(block, names)
     results = [
@@ -40,3 +25,8 @@ def test_the_examples_run_without_problems(page, tmp_path, monkeypatch):
     ]
     assert results
     assert all(result.problems == () for result in results)
+
+
+def test_the_reference_lists_every_public_name():
+    listed = re.findall(r"`(\w+)[(`]", (ROOT / "docs" / "reference.md").read_text(encoding="utf-8"))
+    assert set(ulam.__all__) <= set(listed)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,17 +12,21 @@ from ulam.core.errors import InputError, Problem, announce
 from ulam.core.estimate import Estimate
 from ulam.core.inputs import check_device, generator, number_between
 from ulam.core.progress import Progress
+from ulam.core.sheets import Sheet, Shown
 from ulam.core.threads import one_blas_thread
 from ulam.images import patches, pixels
 from ulam.images.noise import blanks_of, deviation_of, limits_of, unclipped
 from ulam.integration.goal import Goal
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _ATOL = 0.01
 _CLEAN = 1e-7  # Noise below this share of the range is rounding.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Denoised:
+class Denoised(Shown):
     """`image` has the input's shape, type and range. `noise` and `strength` are those used, given or estimated.
 
     For labels, `probabilities` has an axis for the `values`, and `uncertainty` is the chance that a pixel of `image`
@@ -36,19 +40,29 @@ class Denoised:
     probabilities: Estimate | None = None
     values: np.ndarray | None = None
     problems: tuple[Problem, ...] = ()
+    noisy: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))  # a copy of the input
 
     def __repr__(self) -> str:
+        return str(self._sheet())
+
+    def _sheet(self) -> Sheet:
         size, doubt = " × ".join(map(str, self.image.shape)), self.uncertainty
         if self.values is None:
-            line = (
-                f"A photograph of {size}, with noise {self.noise:.3g}. About {np.sqrt(np.mean(doubt**2)):.2g} is left."
+            heading, rows = (
+                f"A photograph of {size}",
+                [["noise", f"{self.noise:.3g}", f"{np.sqrt(np.mean(doubt**2)):.2g}"]],
             )
         else:
-            line = (
-                f"An image of {size} with {len(self.values)} labels, noise {self.noise:.3g} and strength "
-                f"{self.strength:.3g}. About {doubt.mean():.2%} of the pixels are still wrong."
-            )
-        return "\n".join([line, *(f"Problem: {problem}" for problem in self.problems)])
+            heading = f"An image of {size} with {len(self.values)} labels, under a strength of {self.strength:.3g}"
+            rows = [["wrong pixels", f"{self.noise:.2%}", f"{doubt.mean():.2%}"]]
+        return Sheet(heading, [["", "before", "after"], *rows], self.problems)
+
+    def plot(self) -> Figure:
+        """Before, after, and the uncertainty."""
+        from ulam.plots import images
+
+        meaning = "standard deviation" if self.values is None else "chance of being wrong"
+        return images.denoised(self.noisy, self.image, self.uncertainty, meaning)
 
 
 def denoise(
@@ -102,7 +116,7 @@ def denoise(
             with one_blas_thread():
                 result = _of_photograph(array, noise, report, generated)
     announce(result.problems)
-    return result
+    return replace(result, noisy=array.copy())
 
 
 def _of_labels(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from ulam.core.domains import Domain, real
 from ulam.core.errors import InputError, Problem, announce
 from ulam.core.inputs import generator, real_array, whole_number
+from ulam.core.sheets import Sheet, Shown
 from ulam.core.space import Space
 from ulam.exact.law import FiniteLaw, Law
 from ulam.exact.search import usable
@@ -19,11 +20,14 @@ from ulam.exact.survey import law_of, undefined
 from ulam.targets.pointwise import Pointwise, until_matched
 from ulam.targets.terrain import Terrain
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 _CHECKED = np.array([1e-6, 0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99, 1 - 1e-6]) * 0.9999997  # off any round number
 _BLOCK = 1 << 16
 
 
-class Distribution:
+class Distribution(Shown):
     """The law of one variable whose log density is known up to a constant.
 
     It needs no hint of where the mass is. `log_z` is the log of the constant, and `problems` is empty when all is
@@ -82,6 +86,21 @@ class Distribution:
 
     def __repr__(self) -> str:
         return "\n".join([f"Distribution on {self._domain}", *(f"Problem: {problem}" for problem in self.problems)])
+
+    def _sheet(self) -> Sheet:
+        rows = [[f"{p:.0%}", f"{self.icdf(p):.6g}"] for p in (0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99)]
+        heading = f"Distribution on {self._domain}, with log Z = {self.log_z:.10g}"
+        return Sheet(heading, [["probability", "quantile"], *rows], self.problems)
+
+    def plot(self) -> Figure:
+        """The density and the distribution function, over all but the far tails."""
+        from ulam.plots import laws
+
+        low, lower, upper, high = self.icdf([1e-4, 0.05, 0.95, 1 - 1e-4])
+        ends = max(low, 2 * lower - upper), min(high, 2 * upper - lower)
+        x = np.r_[np.linspace(*ends, 500), self.icdf(np.linspace(0.01, 0.99, 500))].clip(*ends)
+        x = np.unique(x.round() if self.is_discrete else x)
+        return laws.law(x, self.pdf(x), self.cdf(x), self.is_discrete)
 
     def sample(self, shape: int | Sequence[int] = (), *, rng: Any = None) -> Any:
         """Independent draws."""

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,8 +15,9 @@ from ulam.core.errors import InputError, Problem, announce
 from ulam.core.estimate import Estimate
 from ulam.core.inputs import deadline_after, number_between
 from ulam.core.progress import Progress
+from ulam.core.sheets import Sheet, Shown
 from ulam.integration.goal import Goal as Precision
-from ulam.io import containers, netcdf
+from ulam.io import containers, files, report
 from ulam.io.summary import Summary
 from ulam.mcmc.driver import Goal, check_room
 from ulam.runs.call import Call
@@ -29,11 +31,13 @@ from ulam.stats.diagnostics import mean_error
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
+    from matplotlib.figure import Figure
 
+_MOST_REPORTED = 2000  # rows
 _QUANTILES = {"5%": 0.05, "50%": 0.5, "95%": 0.95}
 
 
-class Draws(Mapping[str, np.ndarray]):
+class Draws(Mapping[str, np.ndarray], Shown):
     """Draws by parameter name, each of shape `(chain, draw, *shape)`. Print it for a summary.
 
     `problems` is empty when all is well. `stats` has the sampler's statistics under ArviZ's names, and `blobs` whatever
@@ -54,7 +58,9 @@ class Draws(Mapping[str, np.ndarray]):
 
     def __getitem__(self, name: str) -> np.ndarray:
         if name not in self._space.domains:
-            raise KeyError(f"There is no parameter {name!r}. The draws have {', '.join(self._space.domains)}.")
+            if name in self.blobs:
+                return self.blobs[name]
+            raise KeyError(f"There is no parameter {name!r}. The draws have {', '.join([*self, *self.blobs])}.")
         if name not in self._arrays:
             self._arrays[name] = self._kept.values(name).copy()
         return self._arrays[name]
@@ -77,10 +83,10 @@ class Draws(Mapping[str, np.ndarray]):
         return vars(self) | {"_job": None, "method": method, "_result": replace(self._result, method=method)}
 
     def __repr__(self) -> str:
-        return repr(self._summary)
+        return str(self._sheet())
 
-    def _repr_html_(self) -> str:
-        return self._summary._repr_html_()
+    def _sheet(self) -> Sheet:
+        return Sheet(self._result.heading, self._summary.rows(), self.problems)
 
     def summary(self) -> pd.DataFrame:
         """A row for each number in a point: its mean with the Monte Carlo error, spread, quantiles and diagnostics."""
@@ -91,6 +97,7 @@ class Draws(Mapping[str, np.ndarray]):
         kept = self._kept
         mean, sd, error = mean_error(kept.unrolled)
         error[kept.is_whole & (sd == 0)] = 1 / kept.table[0].size  # Another value may be as likely as that.
+        error[self._space.is_fixed] = 0
         if (angles := kept.is_angle).any():
             mean[angles], error[angles] = circular_mean_error(kept.table[angles])
         if (log_weights := self._result.kept.log_weights) is not None:
@@ -103,7 +110,7 @@ class Draws(Mapping[str, np.ndarray]):
         quantiles[:, angles] = wrapped(quantiles[:, angles])
         columns = {"mean": mean, "error": error, "sd": sd, **dict(zip(_QUANTILES, quantiles))}
         return Summary(
-            self._space.labels, columns | self._result.kept.diagnostics._asdict(), self._result.heading, self.problems
+            self._space.labels, columns | self._result.kept.diagnostics._asdict(), [*self._space.rows.values()]
         )
 
     def expect(self, g: Callable[..., Any]) -> Estimate:
@@ -122,10 +129,10 @@ class Draws(Mapping[str, np.ndarray]):
         which it does not keep.
         """
         atol, deadline = number_between("atol", atol), deadline_after(max_seconds)
-        with Progress(progress) as report:
-            goal = Precision.of(0, atol, None, deadline, report)
+        with Progress(progress) as bar:
+            goal = Precision.of(0, atol, None, deadline, bar)
             if self._job:
-                with Call(replace(self._job, checkpoint=None), Goal(0), report, deadline, may_start_over=False) as call:
+                with Call(replace(self._job, checkpoint=None), Goal(0), bar, deadline, may_start_over=False) as call:
                     if self._space.whole and not self._result.constant:
                         estimate = discrete_constant(call, goal, may_be_exact=self._job.method is None)
                     else:
@@ -156,16 +163,44 @@ class Draws(Mapping[str, np.ndarray]):
         check_room(self._space, len(self._job.keys), ess=ess)
         # Tuning again would discard the draws, which only a run that has none can afford.
         goal = Goal(ess, remedies=not self._result.state["has_draws"] and self._job.warmup is None)
-        with Progress(progress) as report, Call(self._job, goal, report, deadline, may_start_over=False) as call:
+        with Progress(progress) as bar, Call(self._job, goal, bar, deadline, may_start_over=False) as call:
             return Draws(call.run(self._result), call.job)
+
+    def plot(self, kind: str | None = None, *, parameters: str | Sequence[str] | None = None) -> Figure:
+        """A matplotlib figure: `"trace"`, `"rank"`, `"corner"`, `"intervals"` or `"envelope"`.
+
+        The default is the envelope for rejection in one variable, and else the traces. Of many numbers, it draws the
+        first of each parameter and those that mixed worst. `parameters` chooses by name, as in `["tau", "z[3]"]`.
+        """
+        from ulam.runs import figures
+
+        return figures.figure(self._result, self._job.caller if self._job else None, kind, parameters)
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write one HTML file with the verdict, any problems with their remedies, the summary and the plots."""
+        from ulam.runs import figures
+
+        path, plates = (
+            files.as_path("path", path),
+            figures.plates(self._result, self._job.caller if self._job else None),
+        )
+        files.write(path, report.page(self._result.heading, self.problems, self._summary.rows(_MOST_REPORTED), plates))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a NetCDF file that `ulam.load` and ArviZ open, and that `sample` can carry on as a checkpoint."""
-        self._result.save(netcdf.as_path("path", path))
+        self._result.save(files.as_path("path", path))
 
     def to_pandas(self) -> pd.DataFrame:
         """A row for each chain and draw, and a column for each number, such as `tau` or `z[3]`."""
         return containers.data_frame(self._kept.table, self._space.labels)
+
+    def to_csv(self, path: str | os.PathLike[str]) -> None:
+        """Write the same table. A name that a spreadsheet would take for a formula gets an apostrophe in front."""
+        columns = [self._kept.values(name).reshape(*self._kept.table.shape[1:], -1) for name in self]
+        rows = (
+            [*place, *chain(*(each[place].tolist() for each in columns))] for place in np.ndindex(columns[0].shape[:2])
+        )
+        files.write_table(files.as_path("path", path), chain([["chain", "draw", *self._space.labels]], rows))
 
     def to_datatree(self) -> xr.DataTree:
         """The groups `posterior` and `sample_stats`, as ArviZ reads them, and `blobs` if there are any."""
@@ -174,4 +209,4 @@ class Draws(Mapping[str, np.ndarray]):
 
 def load(path: str | os.PathLike[str]) -> Draws:
     """The draws in a file that `Draws.save` or `checkpoint=` wrote. Nothing in the file is run as code."""
-    return Draws(Result.load(netcdf.as_path("path", path)), None)
+    return Draws(Result.load(files.as_path("path", path)), None)

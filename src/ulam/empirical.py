@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ulam.core.errors import InputError
 from ulam.core.inputs import generator, number_between, real_array
+from ulam.core.sheets import Sheet, Shown
 from ulam.stats.shares import as_weights
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Band(NamedTuple):
@@ -23,7 +27,7 @@ class Band(NamedTuple):
     half_width: float
 
 
-class ECDF:
+class ECDF(Shown):
     """Call it for the share of the data at or below x.
 
     `weights` are relative, as importance or survey weights are, so errors go by their effective number, `size`.
@@ -57,6 +61,16 @@ class ECDF:
 
     def __repr__(self) -> str:
         return f"ECDF({len(self.values):,} distinct values from {self.values[0]:.6g} to {self.values[-1]:.6g})"
+
+    def _sheet(self) -> Sheet:
+        rows = [[f"{q:.0%}", f"{self.quantile(q):.6g}"] for q in (0, 0.05, 0.25, 0.5, 0.75, 0.95, 1)]
+        return Sheet(repr(self), [["share", "quantile"], *rows])
+
+    def plot(self, level: float = 0.95) -> Figure:
+        """The function, with its band."""
+        from ulam.plots import laws
+
+        return laws.ecdf(self.values, self._levels, self.band(level).half_width, level)
 
     def __call__(self, x: ArrayLike) -> Any:
         return _plain(self._levels[np.searchsorted(self.values, _numbers("x", x), "right")])

@@ -6,15 +6,17 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ulam.core import interrupts
 from ulam.core.errors import InputError, Problem, announce
-from ulam.core.estimate import Estimate
+from ulam.core.estimate import Estimate, rounded
 from ulam.core.inputs import check_device, generator, real_array, whole_number
 from ulam.core.progress import Progress
+from ulam.core.sheets import Sheet, Shown, abridged
+from ulam.core.space import label
 from ulam.engine import random
 from ulam.engine.batch import why_slower
 from ulam.filters import hindsight, verdict
@@ -24,6 +26,10 @@ from ulam.filters.observations import Observations
 from ulam.filters.swarm import Swarm
 from ulam.filters.tallies import Moments
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_PANELS = 6
 _MOST_NUMBERS = 1 << 28  # 2 GB
 _BLOCK = 1 << 15  # numbers of tallies to read at a time
 
@@ -86,7 +92,7 @@ class _Stretch(NamedTuple):
     observations: Observations
 
 
-class Filtered:
+class Filtered(Shown):
     """The state at each time, given the observations up to it. Print it for a summary.
 
     `mean` and `variance` are `Estimate`s with a row for each time, and `ess` has the effective number of particles.
@@ -229,17 +235,36 @@ class Filtered:
         moments = moments.widened(recent.max(axis=1) / 2)
         return Smoothed(**vars(self._estimate(*moments[:2])), variance=self._estimate(*moments[2:]))
 
+    def plot(self) -> Figure:
+        """The mean of the state with a band of two deviations, for its first six numbers; and the ESS."""
+        from ulam.plots import estimates
+
+        if not self._ess:
+            raise InputError("A plot needs an observation, but there is none yet.")
+        mean, _, variance, _ = (each[:, :_MOST_PANELS] for each in self._joined())
+        shown, count = mean.shape[1], math.prod(self._shape)
+        title = f"The first {shown} of {count:,} numbers" * (shown < count)
+        return estimates.track(mean, np.sqrt(variance), list(map(self._label, range(shown))), self.ess, title)
+
+    def _label(self, k: int) -> str:
+        return label("x", np.unravel_index(k, self._shape) if self._shape else ())
+
     def __repr__(self) -> str:
+        return str(self._sheet())
+
+    def _sheet(self) -> Sheet:
         if not (swarm := self._swarm):
-            return f"A filter of {self.particles:,} particles, with no observations yet"
-        mean, ess = self.mean, self.ess
+            return Sheet(f"A filter of {self.particles:,} particles, with no observations yet")
+        (mean, error, variance, _), ess = (each[-1] for each in self._joined()), self.ess
         lines = [
             f"{self.particles:,} particles at {len(ess):,} times, on {swarm.engine}",
             *why_slower(swarm.engine, swarm.reason),
-            f"log-likelihood  {self.log_likelihood}",
-            f"last mean       {Estimate(mean.value[-1], mean.error[-1], 0)}",
-            f"least ESS       {ess.min():,.0f}, at t = {ess.argmin()}",
+            f"The log-likelihood is {self.log_likelihood}. The least ESS is {ess.min():,.0f}, at t = {ess.argmin()}.",
         ]
-        return "\n".join(
-            lines + ([f"Problem ({each.kind}): {each}" for each in self.problems] or ["No problems found."])
+
+        def row(k: int) -> list[str]:
+            return [self._label(k), *(rounded(x, error[k]) for x in (mean[k], error[k], np.sqrt(variance[k])))]
+
+        return Sheet(
+            "\n".join(lines), abridged([f"t = {len(ess) - 1}", "mean", "error", "sd"], len(mean), row), self.problems
         )

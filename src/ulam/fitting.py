@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import product
 from statistics import NormalDist
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -12,11 +13,17 @@ from ulam.core.domains import Interval, Plain
 from ulam.core.errors import InputError, Problem, announce
 from ulam.core.estimate import rounded
 from ulam.core.inputs import number_between
+from ulam.core.progress import Progress
+from ulam.core.sheets import Sheet, Shown, abridged
 from ulam.core.space import Point, Space, as_rows
 from ulam.likelihood import profile, verdict
 from ulam.likelihood.climb import Region
+from ulam.likelihood.outlines import outlines
 from ulam.likelihood.surface import Surface
 from ulam.targets.pointwise import Pointwise
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _LARGEST = 500  # coordinates
 _RADII, _TRIES, _CLIMBS = (1, 3, 0.3, 10, 100, 1e4), 12, 2
@@ -30,7 +37,7 @@ class Path(NamedTuple):
     radius: np.ndarray
 
 
-class Fit:
+class Fit(Shown):
     """`values` and `errors` are dicts by name. `covariance` has a row for each of `labels`, the numbers of a point.
 
     An error is infinite where the data leave a number open, and NaN where the maximum is not a smooth one.
@@ -57,7 +64,7 @@ class Fit:
         self.covariance[is_open, is_open] = np.inf
         self.problems: tuple[Problem, ...] = tuple(problems)
         self.values, self.errors = map(self._by_name, (self._row(free), np.sqrt(self.covariance.diagonal())))
-        points, values, radii = map(np.array, zip(*found.top.path))
+        points, values, radii = map(np.array, zip(*(stop[:3] for stop in found.top.path)))
         self.path = Path(space.constrain(points)[0], values, radii)
 
     def _row(self, free: np.ndarray, around: np.ndarray | None = None) -> np.ndarray:
@@ -76,7 +83,7 @@ class Fit:
         parts = (coordinates[space.slices[name]] for name in space.domains)
         return np.concatenate(
             [
-                own if isinstance(d, Interval | Plain) else np.full(d.shape, own.any())
+                own if isinstance(d, Interval | Plain) else np.full(d.shape, own.any()).ravel()
                 for own, d in zip(parts, space.domains.values())
             ]
         )
@@ -85,15 +92,33 @@ class Fit:
         return {name: x if x.ndim else float(x) for name, x in self._surface.space.point(row).items()}
 
     def __repr__(self) -> str:
-        rows = zip(self.labels[:40], self._row(self._top.free), np.sqrt(self.covariance.diagonal()))
-        lines = [
-            f"{label} = {rounded(value, error / 10)} ± {rounded(error, error / 10)}" for label, value, error in rows
-        ]
-        lines += [f"({len(self.labels) - 40} more)"] * (len(self.labels) > 40)
-        summary = (
+        return str(self._sheet())
+
+    def _sheet(self) -> Sheet:
+        values, errors = self._row(self._top.free), np.sqrt(self.covariance.diagonal())
+
+        def row(k: int) -> list[str]:
+            return [self.labels[k], *(rounded(each[k], errors[k] / 10) for each in (values, errors))]
+
+        heading = (
             f"log-likelihood {self.log_likelihood:.10g}, AIC {self.aic:.10g}, after {len(self.path.radius) - 1} steps"
         )
-        return "\n".join([*lines, summary, *(f"Problem ({problem.kind}): {problem}" for problem in self.problems)])
+        return Sheet(heading, abridged(["", "value", "error"], len(values), row), self.problems)
+
+    def plot(self, *names: str) -> Figure:
+        """The climb with its trust regions, in one or two of the `labels`: by default the first two.
+
+        The contours are those of the log-likelihood through the top, and take up to a thousand calls of it.
+        """
+        from ulam.plots import climbs
+
+        space = self._surface.space
+        names = names or tuple(self.labels[k] for k in np.flatnonzero(~space.is_fixed)[: min(2, space.size)])
+        if not all(name in self.labels for name in names) or not len(set(names)) == len(names) <= min(2, space.size):
+            raise InputError(f"A plot needs one or two of {self.labels!r:.80}, but came {list(names)!r:.60}.")
+        with np.errstate(all="ignore"):
+            rows = list(map(self.labels.index, names))
+            return climbs.climb(names, *outlines(self._surface, self._top.path, rows, self._spread))
 
     def interval(self, name: str, level: float = 0.95) -> tuple[Any, Any]:
         """The ends of the profile-likelihood interval of a parameter, or of one number of it, such as `"beta[2]"`."""
@@ -141,6 +166,7 @@ def fit(
     region: str = "euclidean",
     args: Sequence[Any] = (),
     kwargs: Mapping[str, Any] | None = None,
+    progress: bool | None = None,
 ) -> Fit:
     """The point of a continuous space at which the likelihood is greatest, with its errors.
 
@@ -165,14 +191,17 @@ def fit(
         raise InputError(f"fit needs a continuous space of at most {_LARGEST} dimensions, but {came}.")
     function = Pointwise.of("log_likelihood", log_likelihood, own, args, kwargs, is_density=False)
     surface = Surface(function, own.with_plain_angles())
-    with np.errstate(all="ignore"):
+    with Progress(progress) as report, np.errstate(all="ignore"):
         starts = _starts(surface, surface.space.given_starts(init))
         if region == "kl" and len(surface.terms(starts[0])) < 2:
             raise InputError(
                 "region='kl' needs a log-likelihood for each observation, but came one number. Leave out the sum."
             )
         regions = [Region(surface.fisher if region == "kl" else None, is_wary) for is_wary in (False, True)]
-        found = [verdict.summit(surface, start, each) for start in starts for each in regions]
+        found: list[verdict.Summit] = []
+        for start, kind in product(starts, regions):
+            report("Climbing", len(found), len(starts) * len(regions))
+            found.append(verdict.summit(surface, start, kind))
         highest = max(each.top.value for each in found)
         best = min(
             (each for each in found if each.top.value >= highest - 1e-7 * abs(min(highest, 1e300))),

@@ -6,21 +6,26 @@ import math
 import os
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
 
 from ulam.core.errors import InputError, Problem, announce
 from ulam.core.inputs import generator, number_between, path_to_read, whole_number
+from ulam.core.sheets import Sheet, Shown, abridged
 from ulam.io.transitions import read_transitions
 from ulam.markov import counting, matrices, powers, solving, structure, walks
 from ulam.stats.shares import as_shares, as_weights
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 _MOST_STEPS = 1 << 30
+_MOST_COLUMNS = 12
 
 
-class MarkovChain:
+class MarkovChain(Shown):
     """Row `i` of `matrix`, an array or a SciPy sparse matrix, holds the chances of the moves from state `i`.
 
     States go in by their labels, which are 0 to n − 1 by default. Vectors come out as arrays in the order of `states`.
@@ -85,6 +90,23 @@ class MarkovChain:
     def __repr__(self) -> str:
         named = ", ".join(map(repr, self.states[:6])) + ", …" * (len(self.states) > 6)
         return f"MarkovChain({len(self.states):,} states: {named})"
+
+    def _sheet(self) -> Sheet:
+        corner = self._matrix[:_MOST_COLUMNS, :_MOST_COLUMNS]
+        corner = corner.toarray() if sparse.issparse(corner) else corner
+        head = ["from \\ to", *map(str, self.states[:_MOST_COLUMNS])]
+        rows = abridged(
+            head, len(self.states), lambda k: [head[k + 1], *(f"{p:.4g}" for p in corner[k])], range(len(corner))
+        )
+        return Sheet(f"A Markov chain of {len(self.states):,} states", rows, self.problems or None)
+
+    def plot(self) -> Figure:
+        """A diagram of the states by class; or for more than 30, a map of the matrix in order of class."""
+        from ulam.plots import chains
+
+        moves = sparse.coo_array(self._matrix, copy=True)
+        moves.eliminate_zeros()
+        return chains.chain(moves, self.states, self._classes, self.periods)
 
     @cached_property
     def _numbers(self) -> dict[Any, int]:

@@ -18,7 +18,7 @@ from ulam.core.space import Space
 from ulam.draws import Draws
 from ulam.engine import random
 from ulam.gibbs import field
-from ulam.io.netcdf import as_path
+from ulam.io.files import as_path
 from ulam.markov_field import MarkovField, factors_of
 from ulam.mcmc.driver import Goal, check_room
 from ulam.mcmc.methods import SMC, Gibbs

@@ -6,19 +6,22 @@ import inspect
 import itertools
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ulam.core.errors import InputError
+from ulam.core.sheets import Sheet, Shown, abridged
 from ulam.stats.shares import as_shares, as_weights, is_whole_of_one
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 _MOST_ENTRIES = 1 << 27
-_SHOWN = 32
 
 
-class Table:
+class Table(Shown):
     """`probabilities` has an axis for each of the `variables`: their names, or a dict from names to their values.
 
     With `conditions`, it is the law of the other variables for each value of those. Tables multiply by the chain rule.
@@ -85,12 +88,25 @@ class Table:
         )
 
     def __repr__(self) -> str:
+        return str(self._sheet())
+
+    def _case(self, k: int) -> list[str]:
+        return [
+            str(values[j]) for values, j in zip(self.variables.values(), np.unravel_index(k, self.probabilities.shape))
+        ]
+
+    def _sheet(self) -> Sheet:
         title = f"P({', '.join(self._outcomes)}{' | ' * bool(self.conditions)}{', '.join(self.conditions)})"
-        cases = itertools.islice(zip(itertools.product(*self.variables.values()), self.probabilities.flat), _SHOWN)
-        rows = [[*self.variables, title], *([*map(str, case), f"{chance:.6g}"] for case, chance in cases)]
-        widths = [max(map(len, column)) for column in zip(*rows)]
-        more = [f"({self.probabilities.size - _SHOWN:,} more)"] * (self.probabilities.size > _SHOWN)
-        return "\n".join(["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows] + more)
+        chances = self.probabilities.ravel()
+        return Sheet(
+            "", abridged([*self.variables, title], len(chances), lambda k: [*self._case(k), f"{chances[k]:.6g}"])
+        )
+
+    def plot(self) -> Figure:
+        """A bar for each entry."""
+        from ulam.plots import estimates
+
+        return estimates.bars(lambda k: ", ".join(self._case(k)), self.probabilities.ravel(), ", ".join(self.variables))
 
     @property
     def _outcomes(self) -> tuple[str, ...]:

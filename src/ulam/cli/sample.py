@@ -1,43 +1,54 @@
 """`ulam sample`."""
 
-import json
-import math
 import runpy
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Argument, Option
 
 import ulam
+from ulam.cli.options import Json, MaxSeconds, Plot, Seed, count
 from ulam.core.errors import InputError, WorkerError
 
 
 def sample(
     model: Annotated[Path, Argument(help="A Python file that defines log_density and space.")],
-    ess: Annotated[float, Option(help="Effective draws to reach for every parameter.")] = 2000,
-    draws: Annotated[int | None, Option(help="Keep exactly this many draws a chain instead.")] = None,
-    warmup: Annotated[int | None, Option(help="Transitions a chain to discard first.")] = None,
-    thin: Annotated[int | None, Option(help="Keep every k-th transition.")] = None,
-    chains: Annotated[int | None, Option(help="The number of chains; 16 by default.")] = None,
-    max_seconds: Annotated[float | None, Option(help="Stop after about this long.")] = None,
-    workers: Annotated[
-        int | None, Option(help="Processes to share the calls of a density that cannot be traced.")
+    ess: Annotated[float, count("Effective draws to reach for every parameter.")] = 2000,
+    draws: Annotated[int | None, count("Keep exactly this many draws a chain instead.")] = None,
+    warmup: Annotated[int | None, count("Transitions a chain to discard first.")] = None,
+    thin: Annotated[int | None, count("Keep every N-th transition.")] = None,
+    chains: Annotated[int | None, count("The number of chains; 16 by default.")] = None,
+    max_seconds: MaxSeconds = None,
+    workers: Annotated[int | None, count("Processes to share the calls of a density that cannot be traced.")] = None,
+    checkpoint: Annotated[
+        Path | None, Option(metavar="FILE", help="A NetCDF file to keep the run in, or to carry it on from.")
     ] = None,
-    checkpoint: Annotated[Path | None, Option(help="A NetCDF file to keep the run in, or to carry it on from.")] = None,
-    seed: Annotated[int | None, Option(min=0, help="The same seed gives the same draws.")] = None,
-    as_json: Annotated[bool, Option("--json", help="Print the summary as JSON.")] = False,
+    out: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Save the run (.nc), its draws (.csv), its report (.html) or its summary (.json)."),
+    ] = None,
+    plot: Plot = None,
+    seed: Seed = None,
+    as_json: Json = False,
 ) -> None:
-    """Draw from the density in a Python file, and print a summary.
+    """Draw from the density in a Python file.
 
     The file may also define init, args, kwargs and method.
 
-    Example: ulam sample examples/eight_schools.py --seed 1
+    \b
+    Example:
+      ulam sample examples/eight_schools.py --seed 1 --out run.nc
     """
+    from ulam.cli import runs
+    from ulam.cli.outputs import Outputs
+    from ulam.io.containers import check_names
+
+    is_same = out and checkpoint and out.suffix == ".nc" and out.resolve() == checkpoint.resolve()
+    outputs = Outputs([model, None if is_same else checkpoint], out, plot, as_json, [".nc", ".csv", ".html"])
     if not model.is_file():
         raise InputError(f"The model must be a Python file, but there is no file {model}.")
     sys.path.insert(0, str(model.resolve().parent))  # as `python model.py` would, for its own modules
@@ -45,6 +56,8 @@ def sample(
         names = runpy.run_path(str(model), run_name="__model__")
         if missing := [name for name in ("log_density", "space") if name not in names]:
             raise InputError(f"{model} must define log_density and space, but has no {' and no '.join(missing)}.")
+        if out and out.suffix.lower() == ".nc" and isinstance(names["space"], Mapping):
+            check_names(map(str, names["space"]))
         result = ulam.sample(
             names["log_density"],
             names["space"],
@@ -59,19 +72,7 @@ def sample(
             rng=seed,
             **{name: names[name] for name in ("init", "args", "kwargs", "method") if name in names},
         )
-    if as_json:
-        report = {
-            "method": str(result.method),
-            "engine": result.engine,
-            **dict(zip(("chains", "draws"), result.stats["lp"].shape)),
-            "evaluations": result.evaluations,
-            "parameters": result.summary().replace([math.nan, math.inf, -math.inf], None).to_dict("index"),
-            "problems": [problem._asdict() for problem in result.problems],
-        }
-        typer.echo(json.dumps(report, indent=2, allow_nan=False))
-    else:
-        typer.echo(result)
-    raise typer.Exit(3 if result.problems else 0)
+    runs.deliver(outputs, result, str(result))
 
 
 @contextmanager

@@ -18,9 +18,11 @@ from ulam.core.inputs import real_array, whole_number
 
 
 class Domain(ABC):
-    """Made by `real`, `positive`, `interval`, `simplex`, `ordered`, `circle` and `integers`."""
+    """Made by `real`, `positive`, `interval`, `simplex`, `ordered`, `correlation`, `circle` and `integers`."""
 
     is_angle = False
+    is_tied = False  # whether an equation binds its numbers, so that they are more than its coordinates
+    is_fixed: Any = False  # for each number, whether it has one value only
     dtype: np.dtype = np.dtype(float)
     stored: np.dtype = dtype
 
@@ -43,6 +45,11 @@ class Domain(ABC):
         return np.broadcast_to([[-np.inf], [np.inf]], (2, self.size))
 
     @property
+    def is_mapped(self) -> np.ndarray:
+        """Whether each free coordinate is a log or a logit, which has no units."""
+        return np.isfinite(self.ends).any(axis=0)
+
+    @property
     def limits(self) -> tuple[float, float]:
         """The ends of a domain of one number."""
         return (-math.pi, math.pi) if self.is_angle else (-math.inf, math.inf)
@@ -62,6 +69,10 @@ class Domain(ABC):
     def holds(self, values: Any) -> Any:
         """Whether each result of `constrain` is strictly inside: far out, rounding can put it on the edge."""
         return True
+
+    def contains(self, values: Any) -> Any:
+        """The same for any values at all."""
+        return self.holds(values)
 
     def touches_edge(self, lowest: np.ndarray, highest: np.ndarray) -> bool:
         """Whether draws with these extremes, one pair for each element, come as near an edge as floats can."""
@@ -158,6 +169,12 @@ def _compact(array: np.ndarray) -> Any:
 class Simplex(Domain):
     """A softmax. The last logit is chosen so that the free coordinates are an orthonormal basis of the log-ratios."""
 
+    is_tied = True
+
+    @property
+    def is_mapped(self) -> np.ndarray:
+        return np.ones(self.size, bool)
+
     def constrain(self, free: Any) -> tuple[Any, Any]:
         xp, (k,) = free.__array_namespace__(), self.shape
         logits = xp.concat([free, xp.sum(free, axis=-1, keepdims=True) / (math.sqrt(k) - 1)], axis=-1)
@@ -176,11 +193,18 @@ class Simplex(Domain):
     def holds(self, values: Any) -> Any:
         return self._all(values > 0)
 
+    def contains(self, values: Any) -> Any:
+        return self.holds(values) & (abs(values.sum(axis=-1) - 1) < 1e-9)
+
     def touches_edge(self, lowest: np.ndarray, highest: np.ndarray) -> bool:
         return _within_rounding(lowest, 0.0)
 
 
 class Ordered(Domain):
+    @property
+    def is_mapped(self) -> np.ndarray:
+        return np.arange(self.size) > 0
+
     def constrain(self, free: Any) -> tuple[Any, Any]:
         xp = free.__array_namespace__()
         steps = xp.concat([free[..., :1], xp.exp(free[..., 1:])], axis=-1)
@@ -249,12 +273,47 @@ class Integers(Domain):
         return rng.integers(self.count, size=(count, self.size)).astype(float)
 
 
+class Several(Domain):
+    """An array of values of a domain that has no shape to choose, such as a simplex."""
+
+    def __init__(self, domain: Domain, leading: tuple[int, ...]) -> None:
+        super().__init__(leading + domain.shape, math.prod(leading) * domain.size, f"{leading} of {domain}")
+        self._domain, self._leading, self._axes = domain, leading, tuple(range(-len(leading), 0))
+        self.is_tied, self.is_fixed = domain.is_tied, domain.is_fixed
+
+    @property
+    def key(self) -> Hashable:
+        return super().key, self._domain.key
+
+    @property
+    def is_mapped(self) -> np.ndarray:
+        return np.resize(self._domain.is_mapped, self.size)
+
+    def constrain(self, free: Any) -> tuple[Any, Any]:
+        values, log_jacobians = self._domain.constrain(
+            free.reshape(*free.shape[:-1], *self._leading, self._domain.size)
+        )
+        return values, log_jacobians.sum(axis=self._axes)
+
+    def unconstrain(self, values: np.ndarray) -> np.ndarray:
+        return self._domain.unconstrain(values).reshape(*values.shape[: -len(self.shape)], self.size)
+
+    def holds(self, values: Any) -> Any:
+        return self._domain.holds(values).all(axis=self._axes)
+
+    def contains(self, values: Any) -> Any:
+        return self._domain.contains(values).all(axis=self._axes)
+
+    def touches_edge(self, lowest: np.ndarray, highest: np.ndarray) -> bool:
+        return self._domain.touches_edge(lowest, highest)
+
+
 class Plain(Domain):
     """Another domain with no map: its values are its coordinates, as a proposal of the user's needs."""
 
     def __init__(self, domain: Domain) -> None:
         super().__init__(domain.shape, math.prod(domain.shape), repr(domain))
-        self._domain, self.is_angle = domain, domain.is_angle
+        self._domain, self.is_angle, self.is_fixed = domain, domain.is_angle, domain.is_fixed
 
     @property
     def key(self) -> Hashable:
@@ -270,13 +329,12 @@ class Plain(Domain):
         return self._shaped(free), 0.0
 
     def unconstrain(self, values: np.ndarray) -> np.ndarray:
-        if isinstance(self._domain, Simplex):  # Shares as people type them sum to 1 only roughly.
+        if self._domain.is_tied:  # Shares as people type them sum to 1 only roughly.
             values = self._domain.constrain(self._domain.unconstrain(values))[0]
         return np.where(np.reshape(self.holds(values), (-1, 1)), self._flat(values), np.nan)
 
     def holds(self, values: Any) -> Any:
-        inside = self._domain.holds(values)
-        return inside & (abs(values.sum(axis=-1) - 1) < 1e-9) if isinstance(self._domain, Simplex) else inside
+        return self._domain.contains(values)
 
     def scatter(self, rng: np.random.Generator, count: int, radius: float) -> np.ndarray:
         with np.errstate(all="ignore"):
@@ -285,12 +343,12 @@ class Plain(Domain):
 
 def real(*shape: int) -> Domain:
     """Real numbers: one, or an array of the given shape."""
-    return _interval(-np.inf, np.inf, shape, _spelled("real", *shape))
+    return _interval(-np.inf, np.inf, shape, spelled("real", *shape))
 
 
 def positive(*shape: int) -> Domain:
     """Numbers above zero."""
-    return _interval(0, np.inf, shape, _spelled("positive", *shape))
+    return _interval(0, np.inf, shape, spelled("positive", *shape))
 
 
 def interval(low: ArrayLike, high: ArrayLike, *shape: int) -> Domain:
@@ -299,31 +357,31 @@ def interval(low: ArrayLike, high: ArrayLike, *shape: int) -> Domain:
     >>> interval(0, [1, 10, np.inf]).shape
     (3,)
     """
-    return _interval(low, high, shape, _spelled("interval", low, high, *shape))
+    return _interval(low, high, shape, spelled("interval", low, high, *shape))
 
 
 def simplex(k: int) -> Domain:
     """`k` positive shares that sum to 1. The density is with respect to the first `k - 1`."""
     k = whole_number("The number of shares of a simplex", k, least=2)
-    return Simplex((k,), k - 1, _spelled("simplex", k))
+    return Simplex((k,), k - 1, spelled("simplex", k))
 
 
 def ordered(k: int) -> Domain:
     """`k` real numbers in increasing order."""
     k = whole_number("The length of an ordered vector", k)
-    return Ordered((k,), k, _spelled("ordered", k))
+    return Ordered((k,), k, spelled("ordered", k))
 
 
 def circle(*shape: int) -> Domain:
     """Angles in [−π, π), where the two ends meet."""
-    return Circle(_shape(shape), 2 * math.prod(_shape(shape)), _spelled("circle", *shape))
+    return Circle(_shape(shape), 2 * math.prod(_shape(shape)), spelled("circle", *shape))
 
 
 def integers(k: int, *shape: int) -> Domain:
     """The whole numbers from 0 to `k - 1`."""
     if (k := whole_number("The number of values of integers", k)) > 2**52:
         raise InputError(f"integers may have at most 2**52 values, but has {k:,}. Use a real number instead.")
-    return Integers(k, _shape(shape), _spelled("integers", k, *shape))
+    return Integers(k, _shape(shape), spelled("integers", k, *shape))
 
 
 def _interval(low: ArrayLike, high: ArrayLike, lengths: tuple[Any, ...], text: str) -> Domain:
@@ -345,5 +403,5 @@ def _shape(lengths: tuple[Any, ...]) -> tuple[int, ...]:
     return tuple(whole_number("Each length in a domain's shape", length) for length in lengths)
 
 
-def _spelled(name: str, *arguments: Any) -> str:
+def spelled(name: str, *arguments: Any) -> str:
     return f"{name}({', '.join(map(str, arguments))})"

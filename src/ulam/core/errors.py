@@ -21,7 +21,9 @@ class WorkerError(RuntimeError):
 
 
 class ReliabilityWarning(UserWarning):
-    """Raised once for each problem of a result."""
+    """Raised once for each problem of a result, which it holds as `problem`."""
+
+    problem: "Problem"
 
 
 class Problem(NamedTuple):
@@ -48,4 +50,6 @@ def announce(problems: Iterable[Problem]) -> None:
     while frame.f_back and frame.f_code.co_filename.startswith(PACKAGE):
         level, frame = level + 1, frame.f_back
     for problem in () if is_muted.get() else problems:
-        warnings.warn(problem.message, ReliabilityWarning, stacklevel=level)
+        warning = ReliabilityWarning(problem.message)
+        warning.problem = problem
+        warnings.warn(warning, stacklevel=level)

@@ -5,12 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ulam.core.errors import Problem
 from ulam.core.inputs import number_between
+from ulam.core.sheets import Sheet, Shown, abridged
+from ulam.core.space import label
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_PANELS = 4
 
 
 class History(NamedTuple):
@@ -22,7 +29,7 @@ class History(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Estimate:
+class Estimate(Shown):
     """A value with one standard error. Both are floats, or arrays of one shape.
 
     >>> print(Estimate(3.14159, 0.00021, evaluations=10_000))
@@ -57,6 +64,34 @@ class Estimate:
 
         reach = -stdtrit(self.freedom, (1 - number_between("level", level, 0, 1)) / 2).item() * self.error
         return self.value - reach, self.value + reach
+
+    def plot(self) -> Figure:
+        """How it converged; for an array, the few elements with the largest errors. Without a history, its values."""
+        from ulam.plots import estimates
+
+        value, error = np.asarray(self.value), np.asarray(self.error)
+        if not self.history or len(self.history.evaluations) < 2:
+            return estimates.values(value, error, "" if value.ndim else str(self))
+        shown = np.sort(np.argsort(-error, axis=None, kind="stable")[:_MOST_PANELS])
+        values, errors = (each.reshape(len(each), -1)[:, shown] for each in self.history[1:])
+        title = (
+            f"The {len(shown)} least sure of {value.size:,} elements" * (len(shown) < value.size)
+            if value.ndim
+            else str(self)
+        )
+        return estimates.convergence(self.history.evaluations, values, errors, list(map(self._label, shown)), title)
+
+    def _label(self, k: int) -> str:
+        return label("value", np.unravel_index(k, np.shape(self.value)) if np.ndim(self.value) else ())
+
+    def _sheet(self) -> Sheet:
+        value, error, low, high = map(np.ravel, (self.value, self.error, *self.interval()))
+
+        def row(k: int) -> list[str]:
+            return [self._label(k), *(rounded(each[k], error[k]) for each in (value, error, low, high))]
+
+        rows = abridged(["", "estimate", "error", "2.5%", "97.5%"], value.size, row)
+        return Sheet(f"From {self.evaluations:,} evaluations" * bool(self.evaluations), rows, self.problems)
 
     def __float__(self) -> float:
         return float(self.value)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ulam.core.domains import Domain, Integers, Interval, Ordered, Plain, Simplex, interval, real
+from ulam.core.domains import Domain, Integers, Interval, Plain, interval, real
 from ulam.core.errors import InputError
 from ulam.core.inputs import real_array
 
@@ -54,14 +54,12 @@ class Space:
 
     @property
     def is_mapped(self) -> np.ndarray:
-        """Whether each free coordinate is a log or a logit, which has no units."""
-        flags = [
-            np.isfinite(d.ends).any(axis=0)
-            | isinstance(d, Simplex)
-            | (isinstance(d, Ordered) & (np.arange(d.size) > 0))
-            for d in self.domains.values()
-        ]
-        return np.concatenate(flags)
+        return np.concatenate([domain.is_mapped for domain in self.domains.values()])
+
+    @property
+    def is_fixed(self) -> np.ndarray:
+        """For each label."""
+        return np.concatenate([np.broadcast_to(d.is_fixed, d.shape).ravel() for d in self.domains.values()])
 
     def unrolled(self) -> Space:
         """The same space, with each circle cut open into an interval."""

@@ -44,11 +44,14 @@ class Given:
                 f"proposal must give 1 or {self._length} numbers, as a point has, but gives shape {one.shape}."
             )
         domains = list(space.domains.values())
-        if any(isinstance(domain, Simplex) for domain in domains) != self._is_dirichlet or (
-            self._is_dirichlet and domains[1:]
+        if (
+            (domains[1:] or not isinstance(domains[0], Simplex))
+            if self._is_dirichlet
+            else any(d.is_tied for d in domains)
         ):
             raise InputError(
-                "A scipy.stats.dirichlet is the proposal for a space of one simplex, and for nothing else."
+                "A scipy.stats.dirichlet is the proposal for a space of one simplex, and for nothing else. "
+                "With any other simplex, or a correlation matrix, leave the proposal out."
             )
         try:
             is_usable = one.dtype.kind == "f" and len(self.log_density(1.01 * self.draw(3, np.random.default_rng(0))))

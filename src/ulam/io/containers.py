@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -41,11 +41,15 @@ def data_tree(groups: Mapping[str, Mapping[str, np.ndarray]], attributes: dict[s
             dimensions = (*_AXES, *(f"{name}_dim_{k}" for k in range(values.ndim - 2)))
             variables[name] = dimensions, values.copy()
             coordinates.update({dimension: np.arange(n) for dimension, n in zip(dimensions, values.shape)})
-        if clashes := [name for name in arrays if name in coordinates or "/" in name or name in ("", ".")]:
-            raise InputError(f"xarray cannot hold a parameter or blob called {clashes[0]!r}. Give it another name.")
+        check_names(arrays, coordinates)
         return xr.Dataset(variables, coordinates, attributes)
 
     return xr.DataTree.from_dict({name: dataset(arrays) for name, arrays in groups.items()})
+
+
+def check_names(names: Iterable[str], axes: Container[str] = _AXES) -> None:
+    if clashes := [name for name in names if name in axes or "/" in name or name in ("", ".")]:
+        raise InputError(f"xarray cannot hold a parameter or blob called {clashes[0]!r}. Give it another name.")
 
 
 def arrays_of(tree: xr.DataTree, group: str) -> dict[str, np.ndarray]:

@@ -6,6 +6,8 @@ import csv
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -46,7 +48,12 @@ def _split(lines: list[str], separator: str) -> list[Row]:
         (line.strip() if separator == " " else line for line in lines), delimiter=separator, skipinitialspace=True
     )
     rows = (Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
-    return [row for row in rows if any(row.cells) and not (row.cells[0].startswith("#") and _is_text(row))]
+    return [row for row in rows if any(row.cells) and not (row.cells[0].startswith("#") and _is_comment(row))]
+
+
+def _is_comment(row: Row) -> bool:
+    """A spreadsheet's #N/A and #DIV/0! are cells."""
+    return _is_text(row) and not re.fullmatch(r"#(N/A|[A-Z/0]+[!?]|#{3,})", row.cells[0])
 
 
 def _is_text(row: Row) -> bool:
@@ -56,6 +63,10 @@ def _is_text(row: Row) -> bool:
         or row.cells[0].startswith("# ")
         or row.cells[0] == "#"
     )
+
+
+def _is_rule(row: Row) -> bool:
+    return all(re.fullmatch(r":?--+:?|", cell) for cell in row.cells)
 
 
 def _fit(rows: list[Row]) -> float:
@@ -72,7 +83,7 @@ def _fit(rows: list[Row]) -> float:
 
 def _body(rows: list[Row]) -> list[Row]:
     """Without rules of dashes, and without the words above and below the figures, but for a row of names."""
-    rows = [row for row in rows if not all(re.fullmatch(r":?--+:?|", cell) for cell in row.cells)] or rows
+    rows = [row for row in rows if not _is_rule(row)] or rows
     widths = Counter(len(row.cells) for row in rows if not _is_text(row))
     if not widths:
         return rows
@@ -94,16 +105,43 @@ def _body(rows: list[Row]) -> list[Row]:
     return rows[first : last + 1]
 
 
+def _lines(path: Path) -> list[str]:
+    return unicodedata.normalize("NFC", text_of(path, _LARGEST_FILE)).split("\n")
+
+
+@contextmanager
+def _as_a_table(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except csv.Error as error:
+        raise InputError(f"{path} must be a table of text, but cannot be read as one: {error}.") from None
+
+
+def rows_under(path: Path, heading: str) -> list[Row] | None:
+    """The row that has a cell with this heading, in any case, and all the rows below. None if there is none."""
+    lines, wanted, found = _lines(path), unicodedata.normalize("NFC", heading).strip().casefold(), []
+    with _as_a_table(path):
+        for separator in _SEPARATORS:
+            rows = _split(lines[:200], separator)
+            for k, (line, cells) in enumerate(rows):
+                if wanted in (names := [cell.casefold() for cell in cells]):
+                    place, below = names.index(wanted), [row.cells for row in rows[k + 1 : k + 21]]
+                    fits = sum(len(each) == len(cells) and number_in(each[place]) is not None for each in below)
+                    found.append((fits / max(1, len(below)), separator, line))
+        if not found:
+            return None
+        _, separator, first = max(found, key=lambda each: each[0])
+        return [row for row in _split(lines, separator) if row.line >= first and not _is_rule(row)]
+
+
 def read_rows(path: Path) -> list[Row]:
     """The table in a file, without titles, notes, empty rows and empty columns. Rows are as long as they were typed."""
-    lines = unicodedata.normalize("NFC", text_of(path, _LARGEST_FILE)).split("\n")
-    try:
+    lines = _lines(path)
+    with _as_a_table(path):
         # In "0,5 0,5" the commas are decimal, and in "0.5, 0.5" they are not.
         has_decimal_commas = any(re.fullmatch(r"([^\s,]+ +|\d+,\d+%? +)+\d+,\d+%? *", line) for line in lines[:200])
         candidates = _SEPARATORS.replace(",", "") if has_decimal_commas else _SEPARATORS
         rows = _split(lines, max(candidates, key=lambda each: _fit(_split(lines[:200], each))))
-    except csv.Error as error:
-        raise InputError(f"{path} must be a table of text, but cannot be read as one: {error}.") from None
     if not rows:
         raise InputError(f"{path} must hold a table, but is empty.")
     rows = _body(rows)

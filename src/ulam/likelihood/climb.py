@@ -27,6 +27,7 @@ class Stop(NamedTuple):
     free: np.ndarray
     value: float
     radius: float  # of the region about it
+    shape: np.ndarray  # of that region at a radius of 1, as a covariance or the diagonal of one
 
 
 class Top(NamedTuple):
@@ -107,7 +108,7 @@ def climb(surface: Smooth, start: np.ndarray, is_open: np.ndarray, region: Regio
         gradient, information = surface.derivatives(free, value) if value < np.inf else (0 * free, np.eye(len(free)))
         slope, bend = gradient[is_open], information[np.ix_(is_open, is_open)]
         if not is_open.any() or value == np.inf:
-            return Top([*path, Stop(free, value, 0.0)], gradient, information, not is_open.any())
+            return Top([*path, Stop(free, value, 0.0, 0 * free)], gradient, information, not is_open.any())
         # Scales that are remembered for a while keep one step from running off along a plateau.
         scale = np.maximum(0.8 * scale, np.sqrt(abs(bend.diagonal())))
         units = np.where(scale > 0, scale, np.where(slope != 0, abs(slope), 1))
@@ -115,7 +116,8 @@ def climb(surface: Smooth, start: np.ndarray, is_open: np.ndarray, region: Regio
         if np.isnan(radius):
             natural = max(0.1 * float(np.linalg.norm(slope / units)), 1e-6 * np.sqrt(abs(value)), 1e-300)
             radius = 0.1 if region.is_wary else 1.0 if region.fisher else natural
-        path.append(Stop(free, value, radius))
+        reach = axes @ frame
+        path.append(Stop(free, value, radius, reach @ reach.T if region.fisher else (reach**2).sum(axis=1)))
         if remaining <= 1e-13 * abs(value) + 1e-300 or len(path) > _MOST_STEPS:
             break
         slope, bend = slope @ frame, region.model(slope @ frame, frame.T @ bend @ frame, value)
@@ -157,5 +159,5 @@ def _polished(surface: Smooth, top: Top, is_open: np.ndarray) -> Top:
         gradient, information = surface.derivatives(free, value)
         if not newton_step(gradient[is_open], information[rows])[1] < promise / 4:
             break
-        top = Top([*top.path[:-1], Stop(free, value, top.path[-1].radius)], gradient, information, True)
+        top = Top([*top.path[:-1], top.path[-1]._replace(free=free, value=value)], gradient, information, True)
     return top

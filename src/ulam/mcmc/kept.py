@@ -121,7 +121,8 @@ class Kept:
         """A whole number may rightly stay at one value. That is for `verdict.of_stillness` to judge."""
         is_vast = self.space.is_compact and len(self.table) > _MOST_RANKED
         found = (diagnose_by_moments if is_vast else diagnose)(self.unrolled[rows])
-        return self._excused(found, self.is_whole[rows]) if self.space.whole else found
+        may_stay = (self.is_whole | self.space.is_fixed)[rows]
+        return self._excused(found, may_stay) if may_stay.any() else found
 
     def _excused(self, found: Diagnostics, may_stay: Any) -> Diagnostics:
         stays, total = may_stay & np.isnan(found.ess_bulk) & (self.length >= 4), self.table[0].size

@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from ulam.core.domains import Simplex
 from ulam.core.errors import InputError
 from ulam.core.space import Space
 
 
 def random_walk(scale: Any, space: Space, original: Space) -> Callable[..., Any]:
     """Gaussian steps, rounded for whole numbers. `space` is the plain form of the `original`."""
-    if any(isinstance(domain, Simplex) for domain in original.domains.values()):
-        raise InputError("Steps of a fixed scale would always leave a simplex. Leave scale out, to have it tuned.")
+    if any(domain.is_tied for domain in original.domains.values()):
+        raise InputError(
+            "Steps of a fixed scale would always leave a simplex or a correlation matrix. Leave scale out."
+        )
     try:
         scales = {
             name: np.broadcast_to(np.asarray(scale[name] if isinstance(scale, Mapping) else scale, float), domain.shape)

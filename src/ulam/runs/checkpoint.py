@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ulam.core.errors import InputError
-from ulam.io import netcdf
+from ulam.io import files
 from ulam.mcmc.driver import Run
 from ulam.runs.result import Result
 from ulam.targets.black_box import BlackBox
@@ -23,7 +23,7 @@ _WORK_A_WRITE = 20  # Writing takes at most one part in so many of the time.
 class Checkpoint:
     def __init__(self, path: Path) -> None:
         self.path, self._due = path, 0.0
-        netcdf.check_writable(path)
+        files.check_writable(path)
 
     def read(self) -> Result | None:
         """An empty file, such as `tempfile` makes, is no run yet."""

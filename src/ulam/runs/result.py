@@ -21,7 +21,7 @@ from ulam.io import containers, netcdf
 from ulam.mcmc.kept import Kept
 from ulam.mcmc.methods import NUTS, SMC, Ensemble, Gibbs, Metropolis
 from ulam.runs.choice import AnyMethod
-from ulam.stats.averages import average
+from ulam.stats.averages import average, running
 from ulam.targets.pointwise import at_each
 
 if TYPE_CHECKING:
@@ -48,8 +48,10 @@ class Result:
         kept = self.kept
         points = {name: kept.values(name).reshape(-1, *domain.shape) for name, domain in kept.space.domains.items()}
         values = at_each("g", g, kept.space, points)
-        mean, error, sd, problems = average(values.reshape(*kept.table.shape[1:], *values.shape[1:]), kept.log_weights)
-        return Estimate(mean, error, self.evaluations, (*self.problems, *problems)), sd
+        values = values.reshape(*kept.table.shape[1:], *values.shape[1:])
+        mean, error, sd, problems = average(values, kept.log_weights)
+        history = running(values, kept.log_weights, error, self.evaluations)
+        return Estimate(mean, error, self.evaluations, (*self.problems, *problems), history), sd
 
     @property
     def constant(self) -> Estimate | None:
@@ -72,6 +74,7 @@ class Result:
             "parameters": list(self.kept.space.domains),
             "by_keyword": self.kept.space.by_keyword,
             "angles": [name for name, domain in self.kept.space.domains.items() if domain.is_angle],
+            "fixed": {name: d.is_fixed.tolist() for name, d in self.kept.space.domains.items() if np.any(d.is_fixed)},
             "method": describe_method(self.method),
             **{
                 name: getattr(self, name)
@@ -134,6 +137,8 @@ def _from_tree(tree: xr.DataTree) -> Result:
     )
     values = {name: posterior[name] for name in description["parameters"]}
     domains = {name: _domain(x, name in description["angles"]) for name, x in values.items()}
+    for name, flags in description.get("fixed", {}).items():
+        domains[name].is_fixed = np.array(flags, bool)
     space = Space(domains if description.get("by_keyword", True) else domains["x"])
     table = np.concatenate([np.moveaxis(x.reshape(*stats["lp"].shape, -1), 2, 0) for x in values.values()])
     name = description["method"].pop("name")

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ulam.core.errors import Problem
+from ulam.core.estimate import History
 from ulam.core.space import label
 from ulam.stats import weights
 from ulam.stats.diagnostics import mean_error
@@ -12,6 +13,7 @@ from ulam.stats.tails import pareto_shape
 
 _HEAVIEST = 0.7  # Beyond this Pareto shape, no practical number of draws gives a reliable mean.
 _FEWEST_EVENTS = 10
+_MOST_FOLLOWED = 1000
 
 
 def average(values: np.ndarray, log_weights: np.ndarray | None = None) -> tuple[Any, Any, Any, list[Problem]]:
@@ -49,3 +51,17 @@ def _tail_shape(terms: np.ndarray) -> float:
     """A light mode far from the rest looks like a heavy tail to the fit, but its terms are all of one size."""
     largest = np.unique(terms)[-8:]
     return pareto_shape(terms) if largest[-1] > 1.8 * largest[0] else 0.0
+
+
+def running(values: np.ndarray, log_weights: np.ndarray | None, error: Any, evaluations: int) -> History | None:
+    """The mean as the chains grew, with the final error scaled to each length. A large array goes without."""
+    chains, length = values.shape[:2]
+    if values[0, 0].size > _MOST_FOLLOWED:
+        return None
+    ends = np.unique(np.geomspace(max(1, length // 100), length, 24).round().astype(int))
+    masses = np.ones((chains, length)) if log_weights is None else weights.normalised(log_weights).reshape(chains, -1)
+    terms = np.c_[masses.sum(axis=0), np.einsum("cd,cdk->dk", masses, values.reshape(chains, length, -1))]
+    with np.errstate(all="ignore"):
+        sums = terms.cumsum(axis=0)[ends - 1]
+        means = (sums[:, 1:] / sums[:, :1]).reshape(len(ends), *values.shape[2:])
+    return History(np.maximum(1, evaluations * ends // length), means, np.multiply.outer(np.sqrt(length / ends), error))

@@ -20,7 +20,7 @@ from ulam.engine import Batched, Closure, subroutine
 from ulam.engine.batch import requested_engine
 from ulam.targets.calls import one_number, split_blobs
 from ulam.targets.density import Density, Witness, agree
-from ulam.targets.function import UserFunction
+from ulam.targets.function import InJax, UserFunction
 from ulam.targets.terrain import Means
 from ulam.targets.tracing import Trace, trace_at_point
 from ulam.targets.tracing.record import escape
@@ -177,12 +177,13 @@ class Compiled(Density):
         That is the user's function, unless it has JAX loops, which JAX would compile again at every call. Then, once
         the function itself has accepted these indices, XLA's version of it serves.
         """
-        if not (self._trace.written_in_jax and self._closure.has_control_flow):
+        is_pure = isinstance(self.user.function, InJax)
+        if not (self._trace.written_in_jax and (is_pure or self._closure.has_control_flow)):
             return self.answer
         integers = hash(tuple(array.tobytes() for array in self.data if array.dtype.kind in "iu"))
 
         def on_xla(point: Point) -> Witness:
-            if self.model.integers_seen != integers:
+            if self.model.integers_seen != integers and not is_pure:
                 answer = self.answer(point)
                 self.model.integers_seen = integers
                 return answer

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,10 @@ def in_double_precision() -> Iterator[None]:
     jax = sys.modules.get("jax")
     with jax.enable_x64(True) if jax else nullcontext(), np.errstate(all="ignore"):
         yield
+
+
+class InJax(partial):
+    """A function that is JAX's throughout, so that its trace is the function itself, with no stand-in to doubt."""
 
 
 @dataclass

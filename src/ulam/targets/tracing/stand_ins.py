@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ulam.core.origins import is_installed
+from ulam.targets.function import InJax
 from ulam.targets.tracing import libraries, paths, randomness
 from ulam.targets.tracing.distributions import Distribution
 from ulam.targets.tracing.forwarding import library_of
@@ -29,7 +30,7 @@ from ulam.targets.tracing.record import record
 from ulam.targets.tracing.traced import Traced
 
 _FORWARDED = {"numpy", "scipy", "math"}
-_JAX = {"jax", "jaxlib"}
+_JAX = {"jax", "jaxlib", "numpyro"}
 _LEFT_ALONE = {"ulam", "pandas", "xarray", *sys.stdlib_module_names} - _FORWARDED - {"random"}
 _CONTAINERS = (list, tuple, dict, set, deque, defaultdict, OrderedDict, Counter)
 _MOST_ITEMS = 256  # A longer list or dict holds plain data.
@@ -85,6 +86,9 @@ class StandIns:
             return found
         if kind in _CONTAINERS or (isinstance(value, list | dict) and _is_users(kind)):
             return self._container(value)
+        if kind is InJax:
+            self._met_jax = True
+            return value
         if kind is partial:
             return partial(self(value.func), *self(value.args), **self(value.keywords))
         if kind is MethodType and isinstance(value.__func__, FunctionType):

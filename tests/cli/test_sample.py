@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-EXAMPLE = Path(__file__).parent.parent / "examples" / "eight_schools.py"
+EXAMPLE = Path(__file__).parents[2] / "examples" / "eight_schools.py"
 
 
 def ulam(*arguments):
