@@ -55,7 +55,7 @@ def fit(
     if not (is_possible := law.support.holds(x)).all():
         k = is_possible.argmin()
         raise InputError(
-            f"{data}, line {found.lines[k]}: the {family} law has only {law.support.name}, but {found.name} is {x[k]:g}."
+            f"{data}, line {found.lines[k]}: the {family} law needs {law.support.name}, but {found.name} is {x[k]:g}."
         )
     if len(law.space) > 1 and x.min() == x.max():
         raise InputError(

@@ -82,7 +82,10 @@ def _diagram(moves: Any, states: Sequence[Any], groups: Sequence[np.ndarray], co
             # A move that leaves its class bends outwards, to go round the ring and not through it.
             is_leaving = group_of[origin] != group_of[end]
             bend = -_BEND if is_leaving and (outward[origin] / way).imag > 0 else _BEND
-            ends = [places[origin] + _RADIUS * way * np.exp(-2j * bend), places[end] - _RADIUS * way * np.exp(2j * bend)]
+            ends = [
+                places[origin] + _RADIUS * way * np.exp(-2j * bend),
+                places[end] - _RADIUS * way * np.exp(2j * bend),
+            ]
         style = {"linewidth": 0.5 + 2 * chance, "color": "0.25", "alpha": 0.35 + 0.55 * chance**0.5}
         panel.add_patch(
             FancyArrowPatch(
