@@ -157,3 +157,11 @@ def test_a_clean_image_stays_as_it_is(image):
 def test_bad_input_is_named(image, options, message):
     with pytest.raises(ulam.InputError, match=message):
         ulam.denoise(image, **options)
+
+
+def test_a_tinted_grey_photograph_is_denoised():
+    clean = 80 + 90 * (np.hypot(*np.mgrid[-30:30, -30:30]) < 20)
+    grey = clean + np.random.default_rng(1).normal(0, 15, clean.shape)
+    result = ulam.denoise(np.dstack([grey, grey, 0.8 * grey]).round().astype(np.uint8), rng=1)
+    assert result.noise == pytest.approx(15, rel=0.15)
+    assert (result.image - clean[..., None] * [1, 1, 0.8]).std() < 5

@@ -4,6 +4,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
+from numpyro.contrib.control_flow import scan
 from numpyro.diagnostics import effective_sample_size
 from numpyro.infer import MCMC, NUTS
 from scipy import stats
@@ -52,6 +53,20 @@ def test_the_posterior_is_numpyros(model):
             a, b = (x[:, :, moves] ** power for x in (ours[name], theirs))
             error = np.sqrt(sum(x.var(axis=(0, 1)) / effective_sample_size(x) for x in (a, b)))
             assert (abs(a.mean(axis=(0, 1)) - b.mean(axis=(0, 1))) < 4.5 * error).all(), name
+
+
+def test_sites_in_a_scan_and_supports_that_move_seldom(assert_right):
+    def model():
+        def step(last, _):
+            numpyro.sample("share", dist.Uniform(0, 2 + jnp.tanh(last - 9)))
+            return numpyro.sample("x", dist.Normal(last + 1)), None
+
+        scan(step, 0.0, None, length=3)
+        numpyro.sample("u", dist.Uniform(0, jnp.maximum(numpyro.sample("a", dist.Normal(50, 1)), 4)))
+
+    draws = ulam.sample(*ulam.from_numpyro(model), rng=1)
+    assert_right(draws.expect(lambda x: x), [1, 2, 3], 0.05)
+    assert (draws["u"].mean(), draws["share"].shape[2:]) == (pytest.approx(25, abs=1.5), (3,))
 
 
 def test_a_prior_of_every_kind_has_no_constant():

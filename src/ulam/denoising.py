@@ -151,9 +151,7 @@ def _of_labels(
 def _of_photograph(image: np.ndarray, noise: float | None, report: Progress, rng: np.random.Generator) -> Denoised:
     result, doubt = np.atleast_3d(image).copy(), np.zeros(np.atleast_3d(image).shape)
     colours = result[..., : 1 if result.shape[2] < 3 else 3]
-    # A constant channel has no noise, and grey that is stored as colour has the same noise three times.
-    noisy = [k for k in range(colours.shape[2]) if colours[..., k].min() < colours[..., k].max()]
-    distinct = noisy[:1] if (colours[..., noisy] == colours[..., noisy[:1]]).all() else noisy
+    distinct, shares = pixels.free_channels(colours)
     values = colours[..., distinct].astype(float)
     if distinct:
         low, high = values.min(), values.max()
@@ -163,7 +161,8 @@ def _of_photograph(image: np.ndarray, noise: float | None, report: Progress, rng
         values = (values - low) / noise
         estimate, deviation = patches.restore(values, is_blank, rng, report)
         estimate = np.clip(low + noise * unclipped(estimate, limits_of(values)), low, high)
-        estimate = estimate if image.dtype.kind == "f" else np.rint(estimate)
-        colours[..., noisy] = np.where(is_blank[..., None], colours[..., noisy], estimate)
-        doubt[..., noisy] = noise * deviation * ~is_blank[..., None]
+        changes = np.where(is_blank[..., None], 0, estimate - colours[..., distinct]) @ shares
+        estimate = np.clip(colours + changes, colours.min(), colours.max())
+        colours[...] = estimate if image.dtype.kind == "f" else np.rint(estimate)
+        doubt[..., : colours.shape[2]] = (noise * deviation * ~is_blank[..., None]) @ abs(shares)
     return Denoised(result.reshape(image.shape), doubt.reshape(image.shape), float(noise or 0))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from typing import Any, NamedTuple
@@ -14,10 +14,10 @@ import numpy as np
 from ulam.core.domains import Domain, Several, circle, integers, interval, ordered, real, simplex
 from ulam.core.errors import InputError
 from ulam.core.matrices import correlation
+from ulam.engine import graph
 from ulam.targets.function import InJax
 
 _FREE = "_free"
-_STRETCHES = (-3.0, -0.3, 0.5, 3.0)
 
 
 def from_numpyro(
@@ -46,24 +46,16 @@ def from_numpyro(
 
 
 def _log_density(model: Callable[..., Any], args: Any, kwargs: Any, unconstrained: set[str], /, **point: Any) -> Any:
-    from numpyro.distributions import biject_to
-    from numpyro.handlers import substitute
-    from numpyro.infer.util import log_density
+    from numpyro import handlers
+    from numpyro.infer.util import potential_energy
 
-    log_jacobians = []
-
-    def value_of(site: dict[str, Any]) -> Any:
-        if not _is_latent(site):
-            return None
-        if site["name"] not in unconstrained:
-            return jnp.asarray(point[site["name"]])
-        free, transform = jnp.asarray(point[site["name"] + _FREE]), biject_to(site["fn"].support)
-        log_jacobians.append(jnp.sum(transform.log_abs_det_jacobian(free, value := transform(free))))
-        return value
-
-    total, sites = log_density(substitute(model, substitute_fn=value_of), args, kwargs, {})
-    blobs = {k: site["value"] for k, site in sites.items() if site["type"] == "deterministic" or k in unconstrained}
-    return total + sum(log_jacobians), blobs
+    values = {name: jnp.asarray(value) for name, value in point.items()}
+    free = {name: values.pop(name + _FREE) for name in unconstrained}
+    watched = handlers.trace(handlers.substitute(model, values))
+    value = -potential_energy(watched, args, kwargs, free)
+    return value, {
+        k: site["value"] for k, site in watched.trace.items() if site["type"] == "deterministic" or k in free
+    }
 
 
 def _is_latent(site: dict[str, Any]) -> bool:
@@ -73,49 +65,53 @@ def _is_latent(site: dict[str, Any]) -> bool:
 class _Site(NamedTuple):
     support: Any
     shape: tuple[int, ...]
-    free_shape: tuple[int, ...] = ()
-    bounds: Sequence[Any] = ()  # the lower and the upper, at each of a few points
+    free_shape: tuple[int, ...]
+    bounds: Any = None  # the lower and the upper, unless they depend on another site
 
 
 def _survey(model: Callable[..., Any], args: Any, kwargs: Any) -> dict[str, _Site]:
-    """The latent sites. The model runs under `jit`, since compiling its operations one by one takes seconds."""
+    """The latent sites. The model is only traced, since compiling its operations one by one takes seconds."""
     from numpyro import handlers
     from numpyro.distributions import biject_to, constraints
 
-    sites, rng = dict[str, _Site](), np.random.default_rng(0)
+    sites = dict[str, _Site]()
 
-    def bounds(stretch: Any) -> dict[str, Any]:
-        def somewhere(site: dict[str, Any]) -> Any:
+    def bounds(unknown: Any) -> dict[str, Any]:
+        def stand_in(site: dict[str, Any]) -> Any:
             if site["type"] == "plate" and site["args"][1] not in (None, site["args"][0]):
                 raise InputError(f"The model must use all its data, but the plate {site['name']} has a subsample_size.")
             if not _is_latent(site):
                 return None
-            support, shape = site["fn"].support, (*site["kwargs"]["sample_shape"], *site["fn"].shape())
-            transform = None if support.is_discrete else biject_to(support)
-            while isinstance(support, constraints.independent):
-                support = support.base_constraint
-            sites[site["name"]] = found = _Site(support, shape, transform.inverse_shape(shape) if transform else ())
-            if transform is None:
-                return jnp.full(shape, stretch > 0, int)
-            return transform(stretch * rng.uniform(0.5, 1, found.free_shape))
+            shape = *site["kwargs"]["sample_shape"], *site["fn"].shape()
+            return jnp.full(shape, unknown, int if site["fn"].support.is_discrete else float)
 
-        handlers.substitute(handlers.seed(model, 0), substitute_fn=somewhere)(*args, **kwargs)
-        return {
-            name: (getattr(site.support, "lower_bound", -np.inf), getattr(site.support, "upper_bound", np.inf))
-            for name, site in sites.items()
-        }
+        run, found = handlers.substitute(handlers.seed(model, 0), substitute_fn=stand_in), {}
+        for name, site in handlers.trace(run).get_trace(*args, **kwargs).items():
+            if _is_latent(site):
+                support, shape = site["fn"].support, site["value"].shape
+                free_shape = shape if support.is_discrete else biject_to(support).inverse_shape(shape)
+                while isinstance(support, constraints.independent):
+                    support = support.base_constraint
+                sites[name] = _Site(support, shape, free_shape)
+                found[name] = getattr(support, "lower_bound", -np.inf), getattr(support, "upper_bound", np.inf)
+        return found
 
+    traced, tree = graph.trace(jitted := jax.jit(bounds), 0.0)
+    moving = set(traced.inputs)
+    for equation in traced.equations:
+        moving.update(() if moving.isdisjoint(equation.inputs) else equation.outputs)
+    moves = tree.unflatten([end in moving for end in traced.outputs])
     with jax.enable_x64(True):
-        tries = list(map(jax.jit(bounds), _STRETCHES))
-    return {name: site._replace(bounds=[each[name] for each in tries]) for name, site in sites.items()}
+        ends = jitted(0.0)
+    return {name: site._replace(bounds=None if any(moves[name]) else ends[name]) for name, site in sites.items()}
 
 
 def _domain(name: str, site: _Site) -> Domain | None:
     """None if it must be sampled in NumPyro's own coordinates."""
     from numpyro.distributions import constraints
 
-    support, shape, (low, high) = site.support, site.shape, (np.asarray(end, float) for end in site.bounds[0])
-    is_steady = all(np.array_equal(a, low) and np.array_equal(b, high) for a, b in site.bounds)
+    support, shape, is_steady = site.support, site.shape, site.bounds is not None
+    low, high = (np.asarray(end, float) for end in site.bounds or (0, 0))
     if support.is_discrete:
         if support is constraints.boolean:
             return integers(2, *shape)

@@ -71,7 +71,8 @@ def test_the_input_is_written_over_only_when_asked(ulam_):
 
 
 @pytest.mark.parametrize(
-    ("mode", "name"), [("RGBA", "b.jpg"), ("RGBA", "b.gif"), ("I;16", "b.webp"), ("I", "b.png"), ("L", "b.txt")]
+    ("mode", "name"),
+    [("RGBA", "b.jpg"), ("RGBA", "b.gif"), ("I;16", "b.webp"), ("RGB", "b.gif"), ("I", "b.png"), ("L", "b.txt")],
 )
 def test_a_format_that_would_lose_something_is_refused(ulam_, mode, name):
     photograph(mode, 0.05).save("a.tif")

@@ -62,17 +62,23 @@ def fit(
             f"The {family} law needs two different values at least, but {found.name} is {x[0]:g} throughout."
         )
     best = ulam.fit(law.log_likelihood(x), law.space, init=law.start(x))
-    is_bounded = "unbounded" not in dict(best.problems)
-    intervals = {name: best.interval(name) if is_bounded else (float("nan"),) * 2 for name in law.space}
+    intervals = {name: (float("nan"),) * 2 if best.problems else best.interval(name) for name in law.space}
     numbers = {name: (best.values[name], best.errors[name], *intervals[name]) for name in law.space}
     head = ["parameter", "value", "error", "2.5%", "97.5%"]
     skipped = f", leaving out {found.skipped:,} missing" * bool(found.skipped)
+    skipped += f"\nPassed over as totals or notes: lines {str(found.passed_over)[1:-1]:.60}" * bool(found.passed_over)
     heading = (
         f"The most likely {family} law for {len(x):,} values of {found.name}{skipped}\n"
         f"log-likelihood {best.log_likelihood:.10g}, AIC {best.aic:.10g}"
     )
     rows = [[name, *(rounded(each, row[1] / 10) for each in row)] for name, row in numbers.items()]
-    facts: dict[str, Any] = {"family": family, "column": found.name, "count": len(x), "skipped": found.skipped}
+    facts: dict[str, Any] = {
+        "family": family,
+        "column": found.name,
+        "count": len(x),
+        "skipped": found.skipped,
+        "passed_over": found.passed_over,
+    }
     facts |= {name: getattr(best, name) for name in ("values", "errors", "log_likelihood", "aic")} | {
         "intervals": intervals
     }

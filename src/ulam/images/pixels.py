@@ -77,3 +77,21 @@ def _has_shades(labels: np.ndarray, count: int) -> bool:
     )
     changes = np.count_nonzero(np.diff(np.sort(corners, axis=0), axis=0), axis=0)
     return bool(np.sum(changes > 1) > 0.3 * np.sum(changes > 0) and steps[steps > 0].mean() < 0.7 * (count + 1) / 3)
+
+
+def free_channels(colours: np.ndarray) -> tuple[list[int], np.ndarray]:
+    """The channels that have noise of their own, and how much every channel moves with each of them.
+
+    A constant channel has no noise, and grey that is stored as colour, or tinted, has the same noise in all three.
+    """
+    rows = colours.reshape(-1, colours.shape[2])
+    rows = rows[:: len(rows) // 100_000 + 1].astype(float)
+    rows -= rows.mean(axis=0)
+    spans, free = np.ptp(colours.astype(float), axis=(0, 1)), list[int]()
+    shares = np.zeros((len(spans), len(spans)))
+    for k in np.argsort(-spans, kind="stable")[: np.count_nonzero(spans)]:
+        shares[free, k] = np.linalg.lstsq(rows[:, free], rows[:, k])[0]
+        rounding = 1e-6 * spans[k] if colours.dtype.kind == "f" else 1.5
+        if not free or abs(rows[:, k] - rows @ shares[:, k]).max() > rounding:
+            free, shares[:, k] = sorted([*free, int(k)]), np.arange(len(spans)) == k
+    return free, shares[free]

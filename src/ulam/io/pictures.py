@@ -89,7 +89,7 @@ def _in_palette(image: Image.Image, original: Image.Image) -> Image.Image:
     return result
 
 
-def _encoded(image: Image.Image, path: Path) -> bytes:
+def _encoded(image: Image.Image, path: Path, must_be_exact: bool = False) -> bytes:
     kind = Image.registered_extensions().get(path.suffix.lower())
     if kind not in Image.SAVE:
         raise InputError(f"An image's name must end in a format such as .png or .tif, but is {path.name}.")
@@ -104,26 +104,31 @@ def _encoded(image: Image.Image, path: Path) -> bytes:
     try:
         with warnings.catch_warnings(action="ignore"):
             image.save(content := io.BytesIO(), kind, **kept, **_OPTIONS.get(kind, {}))
-            is_whole = _is_whole(image, Image.open(content))
+            is_whole = _is_whole(image, Image.open(content), must_be_exact and kind not in ("JPEG", "AVIF", "MPO"))
     except (OSError, ValueError):
         is_whole = False
     if not is_whole:
+        better = ".tif" if image.mode in ("CMYK", "I", "F") else ".png"
         what = f"mode {image.mode}{', with transparency' * image.has_transparency_data}"
-        raise InputError(f"{path.name} cannot hold all of this image ({what}). Name a .png or a .tif file instead.")
+        raise InputError(f"{path.name} cannot hold all of this image ({what}). Name a {better} file instead.")
     return content.getvalue()
 
 
-def _is_whole(image: Image.Image, saved: Image.Image) -> bool:
-    """Some formats drop depth or transparency without a word."""
+def _is_whole(image: Image.Image, saved: Image.Image, must_be_exact: bool) -> bool:
+    """Some formats drop depth, colours or transparency without a word."""
     (mode, colours, alpha), (_, saved_colours, saved_alpha) = _layers(image), _layers(saved)
-    has_alpha = (
-        alpha is None or alpha.min() == 255 or (saved_alpha is not None and abs(saved_alpha - 1.0 * alpha).max() < 16)
-    )
-    return saved.size == image.size and has_alpha and (mode[0] not in "IF" or np.array_equal(colours, saved_colours))
+    if saved.size != image.size:
+        return False
+    if alpha is not None and abs(1.0 * alpha - (255 if saved_alpha is None else saved_alpha)).max() > 16:
+        return False
+    if mode[0] in "IF":
+        return np.array_equal(colours, saved_colours)
+    is_seen = ... if alpha is None else alpha > 0
+    return not must_be_exact or np.array_equal(*(np.asarray(each.convert("RGB"))[is_seen] for each in (image, saved)))
 
 
 def check_holds(path: Path, picture: Picture) -> None:
-    _encoded(picture.with_pixels(picture.colours, picture.alpha), path)
+    _encoded(picture.with_pixels(picture.colours, picture.alpha), path, must_be_exact=True)
 
 
 def write(path: Path, image: Image.Image) -> None:

@@ -117,6 +117,12 @@ def _as_a_table(path: Path) -> Iterator[None]:
         raise InputError(f"{path} must be a table of text, but cannot be read as one: {error}.") from None
 
 
+def plain_lines(path: Path) -> list[Row]:
+    """Of a table with one column."""
+    with _as_a_table(path):
+        return _split(_lines(path), "\t")
+
+
 def rows_under(path: Path, heading: str) -> list[Row] | None:
     """The row that has a cell with this heading, in any case, and all the rows below. None if there is none."""
     lines, wanted, found = _lines(path), unicodedata.normalize("NFC", heading).strip().casefold(), []
