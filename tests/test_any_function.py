@@ -334,3 +334,10 @@ def test_nuts_without_a_gradient_names_the_obstacle():
 def test_too_many_dimensions_for_a_black_box():
     with pytest.raises(ulam.InputError, match="at most 500 dimensions"):
         ulam.sample(ulam.opaque(lambda x: -x @ x), ulam.real(501))
+
+
+def test_annotations_that_cannot_be_evaluated_do_no_harm():
+    def log_density(x: Absent) -> Absent:  # noqa: F821
+        return -(x @ x) / 2
+
+    assert ulam.sample(log_density, {"x": ulam.real(2)}, rng=1).engine == "lanes"

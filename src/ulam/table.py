@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import itertools
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping
@@ -12,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ulam.core.errors import InputError
+from ulam.core.inputs import signature_of
 from ulam.core.sheets import Sheet, Shown, abridged
 from ulam.stats.shares import as_shares, as_weights, is_whole_of_one
 
@@ -183,7 +183,7 @@ class Table(Shown):
 
     def probability(self, event: Callable[..., Any] | None = None, /, **values: Any) -> float:
         """The chance that variables have these values, and that `event`, a function of some by name, is true."""
-        names = self._names(inspect.signature(event).parameters) if event else ()
+        names = self._names(signature_of(event).parameters) if event else ()
         kept = [*names, *(name for name in self._names(values) if name not in names)]
         chances = self.joint(*kept)
         counts = np.zeros(chances.shape, bool)

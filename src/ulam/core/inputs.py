@@ -4,6 +4,7 @@ import inspect
 import math
 import os
 import time
+from annotationlib import Format
 from contextlib import suppress
 from numbers import Real
 from pathlib import Path
@@ -49,10 +50,15 @@ def check_device(device: Any) -> None:
         raise InputError(f"device must be 'cpu', but is {device!r}.")
 
 
+def signature_of(function: Any) -> inspect.Signature:
+    """Its annotations are left as text, since they may name what only a type checker imports."""
+    return inspect.signature(function, annotation_format=Format.STRING)
+
+
 def check_takes(name: str, function: Any, takes: tuple[str, ...]) -> None:
     try:
         with suppress(ValueError):  # Some compiled functions have no signature.
-            inspect.signature(function).bind(*takes)
+            signature_of(function).bind(*takes)
     except TypeError:
         raise InputError(f"{name} must be a function of ({', '.join(takes)}), but is {function!r}.") from None
 

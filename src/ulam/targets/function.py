@@ -14,12 +14,13 @@ from typing import Any
 import numpy as np
 
 from ulam.core.errors import InputError
+from ulam.core.inputs import signature_of
 from ulam.core.space import Point, Space, describe
 
 
 def _signature(function: Callable[..., Any]) -> inspect.Signature | None:
     try:
-        return inspect.signature(function)
+        return signature_of(function)
     except ValueError:  # Some compiled functions have none.
         return None
 
