@@ -1,4 +1,4 @@
-"""Time ulam beside stanli, NumPyro and nutpie on a folder of models. See docs/benchmarks.md for the method."""
+"""Time ulam beside stanli, NumPyro and nutpie on folders of models. See docs/benchmarks.md for the method."""
 
 import argparse
 import json
@@ -8,12 +8,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 from samplers import SAMPLERS, read_models
 
 
-def best_setting(sampler, name, options):
-    """The fastest of a sampler's settings that finish in time, or else the reason why none ran."""
-    command = [Path(__file__).with_name("samplers.py"), sampler, options.folder, name, options.ess, options.repeats]
+def best_settings(sampler, folder, name, options):
+    """For each ESS, the fastest of a sampler's settings that finish in time; and the reason if none did."""
+    command = [Path(__file__).with_name("samplers.py"), sampler, folder, name, options.repeats, *options.ess]
     try:
         done = subprocess.run([sys.executable, *map(str, command)], capture_output=True, timeout=options.timeout)
         errors = re.findall(r"^[\w.]*Error\b.{0,90}", done.stderr.decode(), re.MULTILINE)
@@ -21,46 +22,50 @@ def best_setting(sampler, name, options):
     except subprocess.TimeoutExpired as late:
         output, reason = late.stdout or b"", f"not finished in {options.timeout:g} s"
     results = [json.loads(line) for line in output.splitlines() if line.startswith(b'{"setting"')]
-    return max(results, key=lambda result: result["rate"], default=reason)
+    return {result["ess"]: result for result in sorted(results, key=lambda result: result["rate"])}, reason
+
+
+def distance(folder, name, ours, peer):
+    """Of ulam's worst mean from the folder's reference, or else from the best peer's, in standard errors."""
+    known, path = peer["means"], folder / "reference.json"
+    if path.exists():
+        reference, names = json.loads(path.read_text())[name]["parameters"], read_models(folder).load(name)[1]
+        known = [np.concatenate([np.ravel(reference[key][column]) for key in names]) for column in ("mean", "mcse")]
+    return np.max(abs(np.subtract(ours["means"][0], known[0])) / np.hypot(ours["means"][1], known[1]))
 
 
 def describe(result):
-    if isinstance(result, str):
-        return f"not run: {result}"
-    text = "{rate:>10,.0f} ESS/s {seconds:8.3f} s {megabytes:6.0f} MB  {setting}".format(**result)
-    if result["engine"]:
-        text += ", on {engine}, {problems} problems".format(**result)
-    return text + (", means within {distance:.1f} errors".format(**result) if result["distance"] >= 0 else "")
+    text = "{rate:>10,.0f} ESS/s {seconds:8.3f} s, tail {tail:6.0f} of {bulk:6.0f} {megabytes:6.0f} MB  {setting}"
+    return (text + ", on {engine}, problems {problems}" * bool(result["engine"])).format(**result)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="holds models.py, and optionally stan/, data/ and reference.json")
+    parser.add_argument("folders", type=Path, nargs="+", help="each holds models.py")
     parser.add_argument("--models", nargs="+", help="only these")
     parser.add_argument("--peers", nargs="+", choices=list(SAMPLERS)[1:], default=list(SAMPLERS)[1:])
-    parser.add_argument("--ess", type=float, default=10_000)
+    parser.add_argument("--ess", type=float, nargs="+", default=[10_000, 2000])
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--timeout", type=float, default=120, help="seconds for one sampler on one model")
     options = parser.parse_args()
-    if not (options.folder / "models.py").is_file():
-        parser.error(f"{options.folder} has no models.py")
-
-    ratios = {}
-    for name in options.models or read_models(options.folder).MODELS:
-        print(name)
-        rates = {}
-        for sampler in ["ulam", *options.peers]:
-            result = best_setting(sampler, name, options)
-            print(f"  {sampler:8}{describe(result)}", flush=True)
-            if not isinstance(result, str):
-                rates[sampler] = result["rate"]
-        if "ulam" in rates and len(rates) > 1:
-            ratios[name] = rates.pop("ulam") / max(rates.values())
-
-    print("\nulam's effective draws a second, over the best peer's")
-    if ratios:
-        for name, ratio in (ratios | {"geometric mean": statistics.geometric_mean(ratios.values())}).items():
-            print(f"  {name:20}{ratio:6.1f}")
+    ratios = {ess: {} for ess in options.ess}
+    for folder in options.folders:
+        for name in filter(lambda name: name in (options.models or [name]), read_models(folder).MODELS):
+            runs = {sampler: best_settings(sampler, folder, name, options) for sampler in ["ulam", *options.peers]}
+            for ess in options.ess:
+                print(f"{name}, ess={ess:g}")
+                for sampler, (results, reason) in runs.items():
+                    print(f"  {sampler:8}{describe(results[ess]) if ess in results else f'not run: {reason}'}")
+                ours, *peers = (results.get(ess) for results, _ in runs.values())
+                if ours and (best := max(filter(None, peers), key=lambda result: result["rate"], default=None)):
+                    ratios[ess][name] = ratio = ours["rate"] / best["rate"]
+                    print(
+                        f"  ratio {ratio:.1f}, means within {distance(folder, name, ours, best):.1f} errors", flush=True
+                    )
+    for ess, found in ratios.items():
+        print(
+            f"At ess={ess:g} the geometric mean of {len(found)} ratios is {statistics.geometric_mean(found.values()):.1f}"
+        )
 
 
 if __name__ == "__main__":

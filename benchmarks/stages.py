@@ -44,12 +44,12 @@ def gradient_seconds(run):
     return min(times) / len(rows)
 
 
-def profile(job, repeats):
+def profile(job, ess, repeats):
     runs = []
     for seed in range(1 + repeats):
         spent.clear()
         began = time.perf_counter()
-        draws = ulam.sample(job.log_density, job.space, ess=job.ess, rng=seed, progress=False)
+        draws = ulam.sample(job.log_density, job.space, ess=ess, rng=seed, progress=False)
         runs.append((time.perf_counter() - began, spent.copy(), draws))
     (first, *_), (whole, times, draws) = runs[0], sorted(runs[1:], key=lambda run: run[0])[repeats // 2]
     each, summary = gradient_seconds(seen["sampling"]), draws.summary()
@@ -79,4 +79,4 @@ if __name__ == "__main__":
     for folder in options.folders:
         for name in read_models(folder).MODELS:
             if not options.models or name in options.models:
-                print(profile(Job(folder, name, options.ess), options.repeats), flush=True)
+                print(profile(Job(folder, name), options.ess, options.repeats), flush=True)

@@ -55,7 +55,7 @@ def _logs_under(q: Any, p: Draws) -> np.ndarray:
     log = getattr(q, "logpmf" if kept.is_whole.all() and hasattr(q, "logpmf") else "logpdf", None)
     try:
         return np.reshape(log(rows[:, 0] if len(kept.table) == 1 else rows), shape)  # type: ignore[misc]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(
             f"q must be Draws, or a law of the {len(kept.table)} numbers of a point, but is {q!r:.60}."
         ) from None

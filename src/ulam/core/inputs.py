@@ -18,7 +18,7 @@ from ulam.core.errors import InputError
 def generator(rng: Any) -> np.random.Generator:
     try:
         return np.random.default_rng(rng)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(
             f"rng must be None, a whole number of at least 0 or a NumPy Generator, but is {rng!r}."
         ) from None
@@ -67,7 +67,7 @@ def real_array(name: str, value: Any) -> np.ndarray:
     """A float64 copy of `value`."""
     try:
         return np.asarray(value).astype(float, casting="same_kind")
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         with suppress(TypeError, ValueError):
             if all(map(_is_number, np.asarray(value).flat)):  # Fractions, say.
                 return np.asarray(value).astype(float)

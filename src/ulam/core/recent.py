@@ -15,6 +15,10 @@ class Recent(Generic[Item]):
         self._items: dict[Hashable, Item] = {}
         self._lock = RLock()
 
+    def find(self, key: Hashable) -> Item | None:
+        with self._lock:
+            return self.get(key, lambda: self._items[key]) if key in self._items else None
+
     def get(self, key: Hashable, make: Callable[[], Item]) -> Item:
         """Return the item for `key`, calling `make` if there is none."""
         with self._lock:

@@ -51,7 +51,7 @@ class Batched:
     ) -> None:
         self.engine = engine or requested_engine()
         self.reason = "" if self.engine == "lanes" else "it was asked for"
-        self._run: Callable[[list[Any], list[Any]], list[np.ndarray]]
+        self._run: Callable[..., list[np.ndarray]]
         one = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), own)
         traced, self._result = graph.trace(function, shared, one)
         if self.engine == "lanes":
@@ -62,8 +62,9 @@ class Batched:
         if self.engine == "xla":
             self._run = xla.Runner(function, jax.tree.structure((shared, own)))
 
-    def __call__(self, shared: Any, own: Any) -> Any:
-        return self._result.unflatten(self._run(jax.tree.leaves(shared), jax.tree.leaves(own)))
+    def __call__(self, shared: Any, own: Any, is_brief: bool = False) -> Any:
+        """A call that `is_brief` stays on the calling thread."""
+        return self._result.unflatten(self._run(jax.tree.leaves(shared), jax.tree.leaves(own), is_brief))
 
     def jumbled(self, shared: Any, own: Any) -> np.ndarray:
         """All numbers of the one result, in whatever fixed order needs no copy. The batch must fill its lanes."""

@@ -25,7 +25,7 @@ class Runner:
         self._one = jax.jit(one)
         self._block = jax.jit(lambda shared, own: jax.lax.map(lambda row: one(shared, row), own))
 
-    def __call__(self, shared: list[Any], own: list[Any]) -> list[np.ndarray]:
+    def __call__(self, shared: list[Any], own: list[Any], is_brief: bool = False) -> list[np.ndarray]:
         count = len(own[0])
         size = _BLOCK if count >= 4 * _BLOCK else 1
         with jax.enable_x64(True):

@@ -28,7 +28,7 @@ def from_factors(sizes: Any, factors: Iterable[Any]) -> Factors:
         try:
             scope, table = factor
             scope, shape = np.array(scope, ndmin=1), np.shape(table)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise InputError(f"Factor {number} must be a pair (variables, log_table), but is {factor!r:.60}.") from None
         if scope.shape != (len(shape),):
             raise InputError(

@@ -19,7 +19,7 @@ class Observations(NamedTuple):
         try:
             values, is_missing = _read(given)
             is_seen = ~np.asarray(is_missing.all(axis=tuple(range(1, values.ndim))))
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise InputError(
                 f"observations must be real numbers, in a row of one shape for each time, but are {given!r:.60}."
             ) from None

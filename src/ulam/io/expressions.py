@@ -52,7 +52,7 @@ def formula(text: str, variables: Collection[str] = ()) -> Formula:
         if "#" in source:  # Python would drop the rest.
             raise SyntaxError
         tree = ast.parse(source, mode="eval")
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    except SyntaxError, ValueError, RecursionError, MemoryError:
         raise InputError(
             f"An expression must be arithmetic such as 2*x*exp(-x^2), but is {text!r:.80}. Check the brackets, and "
             "write * for every product."

@@ -105,7 +105,7 @@ def _encoded(image: Image.Image, path: Path, must_be_exact: bool = False) -> byt
         with warnings.catch_warnings(action="ignore"):
             image.save(content := io.BytesIO(), kind, **kept, **_OPTIONS.get(kind, {}))
             is_whole = _is_whole(image, Image.open(content), must_be_exact and kind not in ("JPEG", "AVIF", "MPO"))
-    except (OSError, ValueError):
+    except OSError, ValueError:
         is_whole = False
     if not is_whole:
         better = ".tif" if image.mode in ("CMYK", "I", "F") else ".png"

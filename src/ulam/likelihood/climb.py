@@ -61,7 +61,7 @@ def _best_step(gradient: np.ndarray, information: np.ndarray, radius: float) -> 
             hess=lambda _: bend,
             options=options,
         )
-    except (ValueError, ArithmeticError, UnboundLocalError):  # as it does on a model that is flat
+    except ValueError, ArithmeticError, UnboundLocalError:  # as it does on a model that is flat
         return radius * np.nan_to_num(gradient / np.linalg.norm(gradient))
     return radius * found.x
 
@@ -100,7 +100,9 @@ class Region(NamedTuple):
         return tamed if bends.min() < 0 and newton_step(slope, tamed)[1] > 1e-6 * abs(value) else bend
 
 
-def climb(surface: Smooth, start: np.ndarray, is_open: np.ndarray, region: Region) -> Top:
+def climb(
+    surface: Smooth, start: np.ndarray, is_open: np.ndarray, region: Region, most_steps: int = _MOST_STEPS
+) -> Top:
     """Move the coordinates that are open."""
     free, value, radius, scale = start, surface.value(start), np.nan, 0.0
     path, axes = list[Stop](), np.eye(len(start))[:, is_open]
@@ -118,7 +120,7 @@ def climb(surface: Smooth, start: np.ndarray, is_open: np.ndarray, region: Regio
             radius = 0.1 if region.is_wary else 1.0 if region.fisher else natural
         reach = axes @ frame
         path.append(Stop(free, value, radius, reach @ reach.T if region.fisher else (reach**2).sum(axis=1)))
-        if remaining <= 1e-13 * abs(value) + 1e-300 or len(path) > _MOST_STEPS:
+        if remaining <= 1e-13 * abs(value) + 1e-300 or len(path) > most_steps:
             break
         slope, bend = slope @ frame, region.model(slope @ frame, frame.T @ bend @ frame, value)
         for _ in range(60):

@@ -13,6 +13,7 @@ from ulam.likelihood.surface import Surface
 
 _STIFFNESS = 30.0  # of the tether, over that of the likelihood
 _DOUBLINGS = 40
+_MOST_STEPS = 40  # from a nearby point of the profile. More would only creep along a plateau.
 
 Quantity = Callable[[np.ndarray], float]
 
@@ -60,7 +61,11 @@ def end_of(surface: Surface, top: Top, quantity: Quantity, unit: float, drop: fl
         if distance not in found:
             start = found[max(each for each in found if each < distance)]
             found[distance] = climb(
-                _Tethered(surface, quantity, quantity(top.free) + distance * unit, abs(unit)), start, is_open, Region()
+                _Tethered(surface, quantity, quantity(top.free) + distance * unit, abs(unit)),
+                start,
+                is_open,
+                Region(),
+                _MOST_STEPS,
             ).free
         return top.value - surface.value(found[distance]) - drop
 

@@ -31,7 +31,7 @@ class Surface:
             return np.full(1, -np.inf)
         try:
             return self.function.own(point)
-        except (ArithmeticError, np.linalg.LinAlgError):  # A trial step may go far beyond where the formula works.
+        except ArithmeticError, np.linalg.LinAlgError:  # A trial step may go far beyond where the formula works.
             return np.full(1, np.nan)
         except ValueError as error:
             if isinstance(error, InputError) or "math domain" not in str(error):
@@ -68,7 +68,7 @@ class Surface:
                 hessian, (own, gradient) = _compiled.get((closure.key, space.key), lambda: jax.jit(all_three))(
                     closure.data, free
                 )
-        except (ValueError, TypeError, NotImplementedError):
+        except ValueError, TypeError, NotImplementedError:
             self.is_exact = False
             return None
         if abs(float(own) - value) > 1e-6 * (1 + abs(value)):  # The formula is not the function, at least not here.

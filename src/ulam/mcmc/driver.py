@@ -80,6 +80,7 @@ class Driver:
     after_chunk: Callable[[], None] = lambda: None
     after_window: Callable[[Any, Chunk], None] = lambda state, window: None  # of the first warm-up, once it has tuned
     affordable: Callable[[Any], float] = lambda state: math.inf  # transitions, for a method whose own may be long
+    first_share: float = 0.25  # of the draws that `ess` independent ones would take, at which to look first
     _pace: float = field(default=math.inf, repr=False)  # seconds a transition
 
     def reach(self, goal: Goal) -> tuple[Problem, ...]:
@@ -205,7 +206,7 @@ class Driver:
         limit, least = goal.limit(len(space.labels), chains), _FIRST_LOOK / (2 if goal.r_hat else 1)
         while True:
             self._tune()
-            first_look = min(longest_run(space, chains), _even(max(least, ess / chains / 4)))
+            first_look = min(longest_run(space, chains), _even(max(least, ess / chains * self.first_share)))
             kept = self._keep(self.run.target or first_look, self.run.expected or ess / chains)
             room = longest_run(space, chains, sum(blob[:1, :1].size for blob in kept.blobs.values()))
             budget = int(min(wished, room, self.affordable(self.run.state) / self.thin))

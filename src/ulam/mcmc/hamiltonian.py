@@ -91,7 +91,9 @@ class Hamiltonian:
             usual = chains.usual._replace(target_accept=1 - (1 - chains.usual.target_accept) / 4)
             chains = chains._replace(usual=usual, shortenings=chains.shortenings + 1)
         elif effort and chains.retunings < _REMEDIES:
-            chains = chains._replace(retunings=chains.retunings + 1)
+            # Chains are often slow because they stick where the density bends more than usual.
+            usual = chains.usual._replace(target_accept=max(chains.usual.target_accept, 0.9))
+            chains = chains._replace(usual=usual, retunings=chains.retunings + 1)
         else:
             return None
         return warmup.tune_again(chains, max(50, effort))

@@ -2,7 +2,8 @@
 
 It is a state machine that adds one point to the trajectory at each tick. The tree is a binary counter: while bit k of
 its size is set, `spans[k]` sums up a finished run of 2ᵏ points. A new point joins runs as a carry ripples through the
-bits, and each join is tested for a U-turn.
+bits, and each join is tested for a U-turn. A turn among the first `least` points ends the trajectory only once it has
+them all, which is as reversible, since it too depends on the tree alone.
 
 Chains share lanes, and every lane pays for a branch that any takes. So they start new trajectories together, after
 each stint of ticks. With a stint of 1 no lane ever waits; with a longer one, all join their runs at the same ticks.
@@ -29,6 +30,7 @@ class Tuning(NamedTuple):
     target_accept: float
     max_depth: int
     learning_rate: float = 0.0
+    least: int = 1  # a power of two: the points that a trajectory has even if it turns sooner
     windfall: float = math.inf  # If finite, the chains are climbing: they take such gains greedily, and halve no steps.
 
 
@@ -39,6 +41,7 @@ class Settings(NamedTuple):
     first: Any  # the number of the first transition
     count: Any
     max_depth: Any
+    least: Any
     stint: Any  # a power of two; it changes the speed, never the draws
     target_accept: Any
     learning_rate: Any  # of each chain's step size; zero whenever draws are kept
@@ -200,7 +203,12 @@ def grow(advance: Leapfrog, settings: Settings, tree: Tree, words: tuple[Array, 
 
     complete = (tree.size + 1) & tree.size == 0
     reverse = complete & fine & (words[1] & 1 == 1)
-    spans, turned, whole = _carry(tree.spans, tree.size, point.momentum, reverse)
+    spans, turned, whole = _only_if(
+        ~tree.turned,
+        lambda: _carry(tree.spans, tree.size, point.momentum, reverse),
+        (tree.spans, tree.turned, tree.turned),
+    )
+    whole |= tree.size < settings.least
 
     # A finished doubling is favoured over the older points, unless it turned within itself.
     accepted = complete & fine & (whole | ~turned) & takes(random.coarse_uniform(words[1]), new_weight, tree.weight)
@@ -245,7 +253,11 @@ def run(advance: Leapfrog, capacity: int, settings: Settings, chain: Chain) -> t
         done, tree, positions, records, undefined_at = state
 
         def ended(tree: Tree) -> Array:
-            return tree.turned | (tree.outcome != Outcome.FINE) | (tree.size >> settings.max_depth > 0)
+            return (
+                tree.turned & (tree.size >= settings.least)
+                | (tree.outcome != Outcome.FINE)
+                | (tree.size >> settings.max_depth > 0)
+            )
 
         def tick(beat: Array, tree: Tree) -> Tree:
             in_step = ~ended(tree) & (tree.size & (settings.stint - 1) == beat)

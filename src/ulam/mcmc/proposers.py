@@ -22,7 +22,7 @@ def random_walk(scale: Any, space: Space, original: Space) -> Callable[..., Any]
             name: np.broadcast_to(np.asarray(scale[name] if isinstance(scale, Mapping) else scale, float), domain.shape)
             for name, domain in space.domains.items()
         }
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         shapes = {name: domain.shape for name, domain in space.domains.items()}
         raise InputError(f"scale must be one number or fit the shapes {shapes}, but is {scale!r}.") from None
     by_keyword, whole = space.by_keyword, space.whole

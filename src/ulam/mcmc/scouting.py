@@ -36,15 +36,20 @@ def ascend(density: Density, position: np.ndarray, worthwhile: float) -> np.ndar
 
     This is Rprop (Riedmiller and Braun, 1993): each coordinate has its own step, which grows while the gradient keeps
     its sign and shrinks when it changes. Only signs count, so scales that differ by any factor do no harm.
+
+    The neck of a funnel is high but holds no mass, and its slope in a log scale is at most the number of coordinates.
+    So a mapped coordinate goes outwards only on a steeper slope than that.
     """
     height, gradient = density.evaluate(position)
+    is_mapped = density.space.is_mapped
     best, best_height, earlier = position, height, height
     step, active = 0.1 * np.maximum(abs(position), 1), np.ones(len(position), bool)
     for count in range(1, _MOST_STEPS + 1):
-        trial = position + step * np.sign(gradient) * active[:, None]
+        is_held = is_mapped & (gradient * position > 0) & (abs(gradient) < position.shape[1])
+        trial = position + step * np.sign(gradient) * (active[:, None] & ~is_held)
         height, slope = density.evaluate(trial)
         is_finite = finite_rows(height, slope)[:, None]
-        step = step * np.where(is_finite & (np.sign(slope) == np.sign(gradient)), 1.3, 0.4)
+        step = step * np.where(is_held, 1, np.where(is_finite & (np.sign(slope) == np.sign(gradient)), 1.3, 0.4))
         position, gradient = np.where(is_finite, trial, position), np.where(is_finite, slope, gradient)
         is_better = is_finite[:, 0] & (height > best_height)
         best, best_height = np.where(is_better[:, None], position, best), np.where(is_better, height, best_height)

@@ -15,6 +15,7 @@ from ulam.targets.density import Target
 
 TOLERANCE = 4.0  # A step that changes the energy by more than this would hardly ever be accepted, so it is halved.
 HALVINGS = 10
+_BRIEF = 1e7  # operations, for which a second thread is not worth waking
 
 
 class Trajectories:
@@ -47,7 +48,7 @@ class Trajectories:
         data = self._host.address if self._host else self._target.data
         limits = (TOLERANCE, HALVINGS) if tuning.windfall == np.inf else (np.inf, 0)
         dynamics = Dynamics(data, metric, np.float64(limits[0]), np.int64(limits[1]))
-        counts = map(np.int64, (first, count, tuning.max_depth, stint))
+        counts = map(np.int64, (first, count, tuning.max_depth, tuning.least, stint))
         rates = map(np.float64, (tuning.target_accept, tuning.learning_rate, tuning.windfall))
         return nuts.Settings(dynamics, *counts, *rates)
 
@@ -55,8 +56,9 @@ class Trajectories:
         self, chain: nuts.Chain, metric: Metric, first: int, count: int, tuning: nuts.Tuning, stint: int
     ) -> tuple[np.ndarray, nuts.Record, np.ndarray, np.ndarray]:
         """As `nuts.run`, with a leading axis for the chains."""
+        work = np.inf if self._host else len(chain.key) * count * max(8, stint) * (self._target.work + 500)
         positions, records, step, undefined_at = self._kernel(
-            self._settings(metric, first, count, tuning, stint), chain
+            self._settings(metric, first, count, tuning, stint), chain, is_brief=work < _BRIEF
         )
         if self._host:
             self._host.check()

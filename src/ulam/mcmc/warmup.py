@@ -58,8 +58,9 @@ def start(density: Density, chains: Chains) -> Chains:
 
 def tune_again(chains: Chains, length: int) -> Chains:
     """Tune chains that have found the mass, from one long window."""
+    usual = chains.usual._replace(least=1)
     plan = Plan(end=chains.transitions).then("retune", pooled(chains, length))
-    return chains._replace(plan=plan, tuning=chains.usual._replace(learning_rate=0.2))
+    return chains._replace(plan=plan, usual=usual, tuning=usual._replace(learning_rate=0.2))
 
 
 def learn(density: Density, chains: Chains, window: Chunk) -> Chains:
@@ -67,7 +68,9 @@ def learn(density: Density, chains: Chains, window: Chunk) -> Chains:
     if plan.stage == "step":
         steps = window.stats["step_size"]
         logs = np.log(np.column_stack([steps[:, steps.shape[1] // 2 + 1 :], chains.step]))
-        return _frozen(chains._replace(step=np.full(len(logs), np.exp(np.median(logs.mean(axis=1))))))
+        step = np.exp(np.median(logs.mean(axis=1)))
+        usual = chains.usual._replace(least=_least(window, step, chains.usual.max_depth))
+        return _frozen(chains._replace(step=np.full(len(logs), step), usual=usual))
     old = chains.metric
     chains, gradients = _adapted(density, chains, window)
     if plan.stage == "climb":
@@ -75,6 +78,12 @@ def learn(density: Density, chains: Chains, window: Chunk) -> Chains:
     if plan.stage == "settle":
         return _after_settling(_without_strays(chains, window, gradients), window, old)
     return _tune_step(chains, max(pooled(chains, 4 * _LAST_WINDOW), plan.length // 2))
+
+
+def _least(window: Chunk, step: float, max_depth: int) -> int:
+    """A length that many trajectories reach. Those that turn sooner would hold back the slowest direction."""
+    times = (window.stats["step_size"] * 2.0 ** window.stats["tree_depth"])[:, window.positions.shape[1] // 3 :]
+    return 1 << int(np.clip(np.nan_to_num(np.round(np.log2(np.quantile(times, 0.7) / step))), 0, min(max_depth, 8)))
 
 
 def _afresh(density: Density, chains: Chains) -> Chains:
@@ -111,7 +120,7 @@ def _climb(chains: Chains) -> Chains:
         return _begin_settling(chains)
     # Far from the mass every step has a large energy error, and a long trajectory only swings back and forth.
     depth = min(chains.usual.max_depth, 4 + plan.end // (3 * length))
-    return chains._replace(plan=plan.then("climb", length), tuning=Tuning(0.7, depth, 1.5, 5 * _noise(chains)))
+    return chains._replace(plan=plan.then("climb", length), tuning=Tuning(0.7, depth, 1.5, windfall=5 * _noise(chains)))
 
 
 def _after_climbing(density: Density, chains: Chains, window: Chunk, gradients: np.ndarray) -> Chains:

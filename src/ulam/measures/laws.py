@@ -42,7 +42,7 @@ def law_of(name: str, given: Any) -> Law:
             cuts = np.array([low, *below(np.r_[_TAILS, 0.5]), *above(_TAILS[::-1]), high], float)
     except InputError:
         raise
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         low = np.nan
     if np.ndim(low) or np.isnan(low):
         raise InputError(

@@ -176,6 +176,8 @@ class Call:
                 driver = Driver(sampler, run, self.job.thin, self.report, self.deadline)
                 if isinstance(sampler, Hamiltonian | Guided) and not (route.has_one_mode or density.is_noisy):
                     driver.after_window = partial(self._review, density, isinstance(method, NUTS))
+                if isinstance(sampler, Hamiltonian) and density.is_compiled:
+                    driver.first_share = 0.7  # With fewer, the tails never have enough.
                 if isinstance(sampler, Sweeps):
                     driver.affordable = sampler.affordable
                 return self._drive(driver, SMC() if route.why_smc else method)

@@ -51,9 +51,14 @@ def mean_error(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return mean, sd, error
 
 
-def _by_block(compute: Callable[[np.ndarray], list[np.ndarray]], draws: np.ndarray) -> np.ndarray:
-    # Once glibc has freed a block this large it keeps smaller ones for reuse, instead of faulting them in each time.
+@cache
+def _keep_memory() -> None:
+    """Once glibc has freed a block this large it keeps smaller ones for reuse, instead of faulting them in each time."""
     np.empty(30 << 20, np.uint8)
+
+
+def _by_block(compute: Callable[[np.ndarray], list[np.ndarray]], draws: np.ndarray) -> np.ndarray:
+    _keep_memory()
     step = max(1, _BLOCK // draws[0].size)
 
     def work(share: range) -> list[np.ndarray]:
@@ -63,7 +68,7 @@ def _by_block(compute: Callable[[np.ndarray], list[np.ndarray]], draws: np.ndarr
                 for k in share[::step]
             ]
 
-    parts = shares(len(draws)) if draws.size > _BLOCK // 2 else [range(len(draws))]
+    parts = shares(len(draws)) if draws.size > _BLOCK // 4 else [range(len(draws))]
     return np.hstack([block for part in in_parallel(work, parts) for block in part])
 
 

@@ -122,7 +122,7 @@ class BlackBox(Density):
     def _stacked(self, name: str, found: list[Blobs], shape: tuple[int, ...]) -> np.ndarray:
         try:
             array = np.array([blobs[name] for blobs in found])
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             raise InputError(
                 f"{self.user.name} must return the same blobs, in the same shapes, wherever the density is positive, "
                 f"but {name} differs from point to point."

@@ -46,7 +46,7 @@ def trace_density(user: UserFunction) -> Trace:
             escape("returns blobs that are not numbers")
         return {"": value} | blobs
 
-    return trace_at_point(user, name_results)
+    return trace_at_point(user, name_results, "blobs")
 
 
 class Model:
@@ -126,7 +126,7 @@ class Compiled(Density):
     def has_gradient(self) -> bool:  # type: ignore[override]
         try:
             self.batched("value_and_gradient")
-        except (ValueError, TypeError, NotImplementedError):
+        except ValueError, TypeError, NotImplementedError:
             return False
         return True
 
@@ -138,7 +138,7 @@ class Compiled(Density):
             batched = self.kernel(
                 "split", lambda: Batched(lambda data, x: self.model.split_gradient(data, *x), self.data, own)
             )
-        except (ValueError, TypeError, NotImplementedError):
+        except ValueError, TypeError, NotImplementedError:
             return False
         return bool(np.isfinite(batched(self.data, own)[1]).all())
 
@@ -193,14 +193,13 @@ class Compiled(Density):
         return on_xla
 
     def _difference(self, compiled: Witness) -> str:
-        own, name, where = self._reference(compiled.point), self.user.name, describe(compiled.point)
+        own, name = self._reference(compiled.point), self.user.name
         if not agree(own.value, compiled.value):
-            return f"{name} returns {own.value:.12g} at {where}, but compiled it gave {compiled.value:.12g}"
-        return (
-            f"{name} returns another {blob} at {where} than compiled it gave"
-            if (blob := own.differing_blob(compiled))
-            else ""
-        )
+            return (
+                f"{name} returns {own.value:.12g} at {describe(own.point)}, but compiled it gave {compiled.value:.12g}"
+            )
+        blob = own.differing_blob(compiled)
+        return f"{name} returns another {blob} at {describe(own.point)} than compiled it gave" if blob else ""
 
     def disagreement(self, witnesses: list[Witness]) -> Problem | None:
         difference = next(filter(None, map(self._difference, witnesses)), None)

@@ -53,6 +53,7 @@ class Target(ABC):
     """What a kernel needs: a log density of the free coordinates of `space`."""
 
     is_compiled: bool
+    work = 0  # roughly, the operations of one evaluation
     model: Any = None  # If it is compiled, this has `log_density` and `value_and_gradient`, as JAX functions.
 
     def __init__(self, space: Space) -> None:

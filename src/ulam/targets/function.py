@@ -115,7 +115,7 @@ class UserFunction:
         point = {name: np.asarray(value)[None] for name, value in point.items()} if is_vectorized else point
         try:
             return self(point)
-        except (AttributeError, TypeError):
+        except AttributeError, TypeError:
             if not is_in_jax:
                 raise
             return self(point, sys.modules["jax"].numpy.array)

@@ -43,7 +43,7 @@ class Pointwise:
         self._shape: tuple[int, ...] | None = None
         self.closure: Closure | None = None
         if not is_opaque:
-            trace = trace_at_point(self.user, self._name_result)
+            trace = trace_at_point(self.user, self._name_result, self._is_density)
             self.closure, self._in_jax = trace.closure, trace.written_in_jax
 
     @staticmethod

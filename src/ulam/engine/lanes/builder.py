@@ -29,6 +29,9 @@ class Builder:
         self.width = width
         self.block: list[Statement] = []
         self.padded: dict[View, tuple[View, View]] = {}  # arrays of zeros but for one region: that region, its content
+        self.made: dict[
+            View, tuple[str, tuple[View, ...]]
+        ] = {}  # the operation and the operands of each result of `map`
         self._known: ChainMap[Hashable, View] = ChainMap()
 
     def new(self, shape: Shape, dtype: Any, varying: bool = False) -> View:
@@ -86,6 +89,7 @@ class Builder:
             self._known[key] = target = self.new(narrow, dtype)
             if target.size:
                 self.block.append(Assign(target, op, narrowed, param))
+                self.made[target] = op, narrowed
         return self._known[key].spread(shape)
 
     def _simplify(self, op: str, sources: list[View], dtype: np.dtype) -> View | None:

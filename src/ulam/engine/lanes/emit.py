@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from ulam.engine.lanes.code import BOOL, INT, Code, Local, Value, stored_as
 from ulam.engine.lanes.elementwise import COSTLY, apply, convert
+from ulam.engine.lanes.logs import LOGS, Product
 from ulam.engine.lanes.memory import Memory
 from ulam.engine.lanes.program import Array, Assign, Control, Program, Routine, Statement, walk
 from ulam.engine.lanes.schedule import Nest, schedule
@@ -17,6 +18,7 @@ from ulam.engine.lanes.schedule import Nest, schedule
 # A loop is written out if that takes at most this many simple statements. Its indices are then constants, and its
 # small arrays become registers.
 _UNROLL = 24
+_HOT, _UNROLL_HOT = 100, 128  # Within so many passes of outer loops, longer ones are worth the time to compile.
 
 
 class Module(NamedTuple):
@@ -75,7 +77,8 @@ class _Emitter:
     def __init__(self, memory: Memory) -> None:
         self.memory, self.code = memory, memory.code
         self.positions: dict[Assign, dict[int, Value | int]] = {}
-        self.depth = 0
+        self.products: dict[Assign, Product] = {}
+        self.depth, self.passes = 0, 1
         self.mask: Value | None = None  # the lanes that are running, if not all
         self.mask_depth = 0  # arrays defined outside this depth must keep their other lanes
 
@@ -97,6 +100,9 @@ class _Emitter:
 
     def _assign(self, s: Assign) -> None:
         memory, position, array = self.memory, self._position(s), s.target.array
+        if s in self.products:
+            self.products[s].take(memory.load(s.sources[0], position))
+            return
         if s.op == "iota":
             (counter,) = position
             value = convert(counter if isinstance(counter, Value) else self.code.constant(counter, INT), array.dtype)
@@ -113,20 +119,26 @@ class _Emitter:
     def _nest(self, nest: Nest) -> None:
         for statement, axis in nest.axes.items():
             self._start_reduction(statement, axis)
+        sums = [s for s in nest.axes if s.initial and s.op in LOGS and s not in self.products]
+        self.products |= {s: Product(self.code, s.op, s.target.array.varying) for s in sums}
 
         def body(counter: Value | int) -> None:
             for statement, axis in nest.axes.items():
                 self.positions.setdefault(statement, {})[axis] = counter
             self.block(nest.body)
 
-        if _unrolls(nest):
+        if nest.length * _size(nest) <= (_UNROLL_HOT if self.passes >= _HOT else _UNROLL):
             for step in range(nest.length):
                 body(step)
         else:
+            self.passes *= nest.length
             with self.code.count(nest.length) as counter:
                 body(counter)
+            self.passes //= nest.length
         for statement, axis in nest.axes.items():
             del self.positions[statement][axis]
+        for s in sums:
+            self.memory.store(s.target, self._position(s), self.products.pop(s).result())
 
     def _start_reduction(self, s: Assign, axis: int) -> None:
         """Set a reduction to its initial value, if `axis` is the outermost of the axes that it reduces."""
@@ -169,10 +181,6 @@ class _Emitter:
             self.block(control.body)
         self.depth -= 1
         self.mask, self.mask_depth = outer
-
-
-def _unrolls(nest: Nest) -> bool:
-    return nest.length * _size(nest) <= _UNROLL
 
 
 def _size(nest: Nest) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import weakref
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import partial
 from threading import Lock
 from typing import Any
 
@@ -18,6 +18,7 @@ from ulam.engine.lanes.emit import call, emit
 from ulam.engine.lanes.lower import lower
 from ulam.engine.lanes.memory import Memory
 from ulam.engine.lanes.passes import tidy
+from ulam.engine.lanes.processor import host
 from ulam.engine.lanes.program import Routine, Unsupported, View
 from ulam.engine.lanes.rules import rule
 
@@ -53,15 +54,8 @@ def _dispose(engine: Any, context: Any) -> None:
     context.close()
 
 
-@cache
-def _host() -> tuple[Any, str, str]:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    return llvm.Target.from_default_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
-
-
 def _compile(text: str, context: Any) -> Any:
-    target, cpu, features = _host()
+    target, cpu, features = host()
     machine = target.create_target_machine(cpu=cpu, features=features, opt=1, jit=True)
     module = llvm.parse_assembly(text, context)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)

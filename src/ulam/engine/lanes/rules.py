@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ulam.engine.graph import Variable
-from ulam.engine.lanes import routines
+from ulam.engine.lanes import logs, routines
 from ulam.engine.lanes.builder import Builder
 from ulam.engine.lanes.elementwise import OPERATIONS
 from ulam.engine.lanes.program import Index, Routine, Shape, Unsupported, View, along, constant
@@ -22,7 +22,7 @@ Rule = Callable[..., Any]
 RULES: dict[str, Rule] = {}
 
 # Beyond this order, blocked BLAS and LAPACK on one matrix beat plain loops on a matrix in every lane.
-LARGEST_MATRIX = 64
+LARGEST_MATRIX = 200
 
 
 def rule(*primitives: str) -> Callable[[Rule], Rule]:
@@ -300,6 +300,8 @@ RULES.update({f"scatter-{op}": partial(_scatter, op) for op in ("add", "sub", "m
 
 
 def _reduce(combine: str, b: Builder, out: Variable, x: View, *, axes: Shape, **_: Any) -> View:
+    if combine == "add" and not out.shape and x.size >= logs.FEWEST and x.dtype == np.float64:
+        return logs.total(b, x)
     return b.reduce(combine, [x], axes)
 
 
@@ -343,6 +345,8 @@ def _dot(b: Builder, out: Variable, x: View, y: View, *, dimension_numbers: Any,
         b.map("convert", v, dtype=out.dtype).spread(shape, [order.index(k) for k in range(len(v.shape))])
         for v, order in ((x, x_order), (y, y_order))
     ]
+    if [len(x_free), len(y_free), len(x_summed)] == [1, 1, 1] and min(extents) >= 8 and out.dtype.kind == "f":
+        return _routine(b, routines.product, out, *factors)
     return b.reduce("or" if out.dtype == bool else "add", factors, range(len(out.shape), len(shape)))
 
 

@@ -26,15 +26,15 @@ class Runner:
         self._native = Native(graph, shared, width)
         self._width, self._alone = width, alone
 
-    def __call__(self, shared: list[Any], own: list[Any]) -> list[np.ndarray]:
+    def __call__(self, shared: list[Any], own: list[Any], is_brief: bool = False) -> list[np.ndarray]:
         return [
             result.swapaxes(1, 2)
             .reshape(len(result) * self._width, *array.shape)[: len(own[0])]
             .astype(array.dtype, copy=False)
-            for result, array in zip(self.in_groups(shared, own), self._native.outputs)
+            for result, array in zip(self.in_groups(shared, own, is_brief), self._native.outputs)
         ]
 
-    def in_groups(self, shared: list[Any], own: list[Any]) -> list[np.ndarray]:
+    def in_groups(self, shared: list[Any], own: list[Any], is_brief: bool = False) -> list[np.ndarray]:
         """The results as they are stored: `(group, element, lane)`."""
         native, width, count = self._native, self._width, len(own[0])
         groups = -(-count // width)
@@ -45,7 +45,7 @@ class Runner:
                 value = np.concatenate([value, np.repeat(value[-1:], -count % width, axis=0)])
             buffers.append(value.reshape(groups, width, math.prod(array.shape)).swapaxes(1, 2).copy())
         results = [aligned((groups, math.prod(a.shape), width), stored_as(a.dtype)) for a in native.outputs]
-        self._call(buffers + results, groups)()
+        self._call(buffers + results, groups, is_brief)()
         return results
 
     def bound(self, shared: list[np.ndarray], own: list[np.ndarray], results: list[np.ndarray]) -> Callable[[], None]:
@@ -59,9 +59,9 @@ class Runner:
                 raise ValueError(f"A bound array must be contiguous and of type {array.dtype}.")
         return self._call(buffers, groups)
 
-    def _call(self, buffers: list[np.ndarray], groups: int) -> Callable[[], None]:
+    def _call(self, buffers: list[np.ndarray], groups: int, is_brief: bool = False) -> Callable[[], None]:
         native, table = self._native, (ctypes.c_void_p * len(buffers))(*map(_address, buffers))
-        parts = shares(groups) if groups * self._width > self._alone else [range(groups)]
+        parts = shares(groups) if groups * self._width > self._alone and not is_brief else [range(groups)]
         scratches = [aligned((native.scratch_bytes,), np.dtype(np.uint8)) for _ in parts]
         tasks = [(_address(scratch), part.start, part.stop) for scratch, part in zip(scratches, parts)]
 
@@ -82,7 +82,7 @@ def _checked(value: Any, shape: tuple[int, ...], array: Array) -> np.ndarray:
 def _address(array: np.ndarray) -> int:
     try:  # This way takes a quarter of the time.
         return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
-    except (TypeError, ValueError):  # It is read-only, or empty.
+    except TypeError, ValueError:  # It is read-only, or empty.
         return array.__array_interface__["data"][0]
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from traceback import walk_tb
 from typing import Any, NamedTuple
 
@@ -11,10 +12,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ulam.core.recent import Recent
 from ulam.engine import Closure, close
 from ulam.targets.function import UserFunction
 from ulam.targets.tracing import bounds, paths
 from ulam.targets.tracing.record import Record, Untraceable, explain, record
+from ulam.targets.tracing.sameness import fingerprint
 from ulam.targets.tracing.stand_ins import Mode, StandIns
 from ulam.targets.tracing.traced import Traced, note_of, unwrap
 
@@ -30,14 +33,26 @@ class Trace(NamedTuple):
     obstacle: str = ""  # without a closure: what the function does that cannot be traced, and on which line
 
 
-def trace_at_point(user: UserFunction, name_results: Callable[[Any], paths.Results | None]) -> Trace:
-    """Trace a function of one point. The closure takes the parameters in the space's order."""
+_traces: Recent[Trace] = Recent(8)
+
+
+def trace_at_point(user: UserFunction, name_results: Callable[[Any], paths.Results | None], purpose: Hashable) -> Trace:
+    """Trace a function of one point. The closure takes the parameters in the space's order.
+
+    `purpose` must be equal only where `name_results` does the same.
+    """
 
     def call(stand_in: StandIns, function: Callable[..., Any], values: list[Any]) -> paths.Results | None:
         copy = user.with_data(stand_in(list(user.args)), stand_in(dict(user.kwargs)))
         return name_results(copy.apply(function, dict(zip(user.space.domains, values))))
 
-    return trace(user.function, [jax.ShapeDtypeStruct(d.shape, d.dtype) for d in user.space.domains.values()], call)
+    inputs = {name: jax.ShapeDtypeStruct(d.shape, d.dtype) for name, d in user.space.domains.items()}
+    afresh = partial(trace, user.function, list(inputs.values()), call)
+    if (state := fingerprint(user.function, list(user.args), dict(user.kwargs))) is None:
+        return afresh()
+    key = state, purpose, user.name, user.space.by_keyword, *inputs.items()
+    # A failure is not kept, since its message names a line.
+    return _traces.find(key) or (_traces.get(key, lambda: found) if (found := afresh()).closure else found)
 
 
 def trace(function: Callable[..., Any], inputs: Sequence[Any], call: Call) -> Trace:

@@ -56,7 +56,7 @@ def counterpart(function: Any, method: str = "__call__") -> Callable[..., Any]:
             return found([as_array(piece) for piece in args[0]], *args[1:], **kwargs)
         try:
             return found(*args, **kwargs)
-        except (TypeError, AttributeError):
+        except TypeError, AttributeError:
             # NumPy takes lists for arrays, and JAX does not. The first try left them, as one may be a shape.
             options = {key: as_array(x) if isinstance(x, list) else x for key, x in kwargs.items()}
             return found(*map(as_array, args), **options)

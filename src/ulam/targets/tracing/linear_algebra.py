@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ulam.engine import LARGEST_MATRIX
+_LARGEST = 64  # Beyond this order, LAPACK is faster than elimination written as array operations.
 
 
 class _Slogdet(NamedTuple):
@@ -50,7 +50,7 @@ def _small(original: Callable[..., Any]) -> Callable[[Callable[..., Any]], Calla
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         def call(matrix: Any, *rest: Any, **options: Any) -> Any:
             matrix, rest = jnp.asarray(matrix), tuple(map(jnp.asarray, rest))
-            if matrix.ndim != 2 or len(matrix) > LARGEST_MATRIX or matrix.dtype.kind == "c" or options:
+            if matrix.ndim != 2 or len(matrix) > _LARGEST or matrix.dtype.kind == "c" or options:
                 return original(matrix, *rest, **options)
             return function(matrix.astype(float), *rest)
 

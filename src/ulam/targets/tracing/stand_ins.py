@@ -96,8 +96,8 @@ class StandIns:
             is_library = isinstance(owner, Distribution)
             return getattr(owner, value.__name__) if is_library else MethodType(self(value.__func__), owner)
         if isinstance(value, type):
-            return libraries.NUMBER_TYPES.get(value) or (self._class(value) if _is_plain_class(value) else value)
-        if kind is SimpleNamespace or _is_plain_class(kind):
+            return libraries.NUMBER_TYPES.get(value) or (self._class(value) if is_plain_class(value) else value)
+        if kind is SimpleNamespace or is_plain_class(kind):
             copy = self._keep(value, SimpleNamespace() if kind is SimpleNamespace else object.__new__(self(kind)))
             vars(copy).update({name: self(item) for name, item in vars(value).items()})
             return copy
@@ -177,7 +177,7 @@ class _Module:
 
 
 @lru_cache(1024)
-def _is_plain_class(kind: type) -> bool:
+def is_plain_class(kind: type) -> bool:
     """Whether it is a class of the user's own that can be copied, with its instances, with no side effect."""
     bases = [base for base in kind.__mro__ if base not in (object, ABC)]
     return bool(bases) and type(kind) in (type, ABCMeta) and all(map(_is_plain_base, bases))
