@@ -183,3 +183,17 @@ def test_a_density_that_doubles_its_argument(assert_right):
     start = np.ones(2)
     assert_right(ulam.sample(log_density, start, rng=1).expect(lambda x: x**2), [0.25, 0.25], 0.02)
     assert (start == 1).all()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_centred_hierarchy_far_from_its_starts_stays_out_of_the_funnel(seed):
+    rng, shares = np.random.default_rng(0), np.linspace(0.1, 1, 8)
+    y = rng.normal(190, 30, (12, 1)) * shares + rng.normal(0, 8, (12, 8))
+
+    def log_density(top, mean, tau, sigma):
+        prior = -tau / 30 - sigma / 10 - np.sum(((top - mean) / tau) ** 2) / 2 - 12 * np.log(tau)
+        return prior - np.sum(((y - top[:, None] * shares) / sigma) ** 2) / 2 - y.size * np.log(sigma)
+
+    space = {"top": ulam.real(12), "mean": ulam.real(), "tau": ulam.positive(), "sigma": ulam.positive()}
+    draws = ulam.sample(log_density, space, rng=seed)
+    assert str(draws.method) == "NUTS" and draws["tau"].min() > 5 and draws.evaluations < 300_000

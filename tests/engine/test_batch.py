@@ -17,12 +17,12 @@ from ulam.engine.lanes.native import Native
     [
         (lambda x: jnp.sort(x), "'sort'"),
         (lambda x: abs(jnp.fft.fft(x)), "complex"),
-        (lambda x: jnp.linalg.cholesky(jnp.eye(70) + jnp.outer(x, x))[-1], "LAPACK"),
+        (lambda x: jnp.linalg.cholesky(jnp.eye(210) + jnp.outer(x, x))[-1], "LAPACK"),
         (lambda x: (jnp.outer(x, x) @ jnp.outer(x, x + 1))[0], "BLAS"),
     ],
 )
 def test_what_lanes_cannot_do_well_goes_to_xla_with_a_reason(function, reason):
-    x = np.random.default_rng(0).normal(size=(3, 70))
+    x = np.random.default_rng(0).normal(size=(3, 210))
     batched = Batched(lambda _, row: function(row), (), x)
     assert batched.engine == "xla"
     assert reason in batched.reason

@@ -275,3 +275,31 @@ def test_every_rule_has_a_case():
     for function, *makers in CASES.values():
         covered.update(primitives(graph.trace(function, *(make(np.random.default_rng(0), 0)[0] for make in makers))[0]))
     assert set(RULES) - covered - ABSENT == {"ulam_call_host"}  # XLA has no such thing; test_batch tries it.
+
+
+@pytest.mark.parametrize("log", [jnp.log, jnp.log1p])
+def test_a_sum_of_logs_is_exact_at_every_scale_and_edge(log):
+    rng = np.random.default_rng(0)
+    x = rng.random((16, 500)) * 10.0 ** np.array([0, 1, -20, -300, 300, 100, -100, *[0] * 9])[:, None]
+    x[7] = 10 ** rng.uniform(-300, 300, 500)
+    x[8:14, 7] = 0, -1, np.inf, np.nan, -0.99999, -3
+    x[13, 8], x[14] = -3, -x[14]
+
+    def function(_, row):
+        return jnp.sum(1e-3 * jnp.minimum(row, 1) - 2 * log(row))
+
+    with jax.enable_x64(True):
+        np.testing.assert_allclose(Batched(function, (), x)((), x), jax.vmap(function, (None, 0))((), x), rtol=1e-12)
+
+
+@pytest.mark.parametrize("order", [9, 10, 11, 12, 67])
+def test_matrices_that_do_not_fill_their_tiles(order):
+    x = np.random.default_rng(0).normal(size=(3, order, order + 1))
+
+    def function(_, a):
+        return jax.grad(lambda a: jnp.sum(jnp.sin(jnp.linalg.cholesky(a @ a.T + jnp.eye(order)))))(a)
+
+    batched = Batched(function, (), x)
+    with jax.enable_x64(True):
+        np.testing.assert_allclose(batched((), x), jax.vmap(function, (None, 0))((), x), atol=1e-11)
+    assert batched.engine == "lanes"

@@ -26,7 +26,7 @@ def exact_draws(rng, count):
     return np.column_stack([np.log(scale), scale * rng.normal(size=count)])
 
 
-def advance(engine="lanes", chains=CHAINS, step=0.9, tolerance=1.0, max_depth=6):
+def advance(engine="lanes", chains=CHAINS, step=0.9, tolerance=1.0, max_depth=6, least=1):
     rng = np.random.default_rng(1)
     metric = Metric.of(np.array([0.8, 1.5]), np.array([[0.6, 0.8]]), np.array([1.3]))
     dynamics = leapfrog.Dynamics((), metric, np.float64(tolerance), np.int64(8))
@@ -35,6 +35,7 @@ def advance(engine="lanes", chains=CHAINS, step=0.9, tolerance=1.0, max_depth=6)
         np.int64(0),
         np.int64(STEPS),
         np.int64(max_depth),
+        np.int64(least),
         np.int64(4),
         np.float64(0.8),
         np.float64(0),
@@ -53,7 +54,15 @@ def p_value(end):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"step": 0.15}, {"step": 0.3, "max_depth": 2}, {"step": 0.6, "tolerance": np.inf}, {"step": 3.0}],
+    [
+        {},
+        {"step": 0.15},
+        {"step": 0.3, "max_depth": 2},
+        {"step": 0.6, "tolerance": np.inf},
+        {"step": 3.0},
+        {"least": 4},
+        {"step": 0.3, "least": 16},
+    ],
     ids=str,
 )
 def test_the_target_is_invariant(options):

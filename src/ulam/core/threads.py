@@ -1,6 +1,7 @@
 """Share work that releases the GIL between the processor's cores."""
 
 import os
+import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -41,10 +42,16 @@ def for_each(work: Callable[[Any], Result], items: Any) -> list[Result]:
 
 
 def one_blas_thread() -> Any:
-    """A context for many small products. BLAS's threads would spin for each, and crawl if a core were taken."""
-    from threadpoolctl import threadpool_limits
+    """A context for many small products. BLAS's threads would spin after each, on the cores that the lanes need."""
+    return _libraries("scipy.linalg" in sys.modules).limit(limits=1, user_api="blas")
 
-    return threadpool_limits(1, "blas")
+
+@cache
+def _libraries(has_scipy: bool) -> Any:
+    """Finding them takes milliseconds. SciPy brings a BLAS of its own."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 @cache

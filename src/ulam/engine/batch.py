@@ -62,9 +62,9 @@ class Batched:
         if self.engine == "xla":
             self._run = xla.Runner(function, jax.tree.structure((shared, own)))
 
-    def __call__(self, shared: Any, own: Any, is_brief: bool = False) -> Any:
-        """A call that `is_brief` stays on the calling thread."""
-        return self._result.unflatten(self._run(jax.tree.leaves(shared), jax.tree.leaves(own), is_brief))
+    def __call__(self, shared: Any, own: Any, is_brief: bool = False, rows: int | None = None) -> Any:
+        """A call that `is_brief` stays on the calling thread. Of each matrix, only the first `rows` are returned."""
+        return self._result.unflatten(self._run(jax.tree.leaves(shared), jax.tree.leaves(own), is_brief, rows))
 
     def jumbled(self, shared: Any, own: Any) -> np.ndarray:
         """All numbers of the one result, in whatever fixed order needs no copy. The batch must fill its lanes."""

@@ -25,7 +25,9 @@ class Runner:
         self._one = jax.jit(one)
         self._block = jax.jit(lambda shared, own: jax.lax.map(lambda row: one(shared, row), own))
 
-    def __call__(self, shared: list[Any], own: list[Any], is_brief: bool = False) -> list[np.ndarray]:
+    def __call__(
+        self, shared: list[Any], own: list[Any], is_brief: bool = False, rows: int | None = None
+    ) -> list[np.ndarray]:
         count = len(own[0])
         size = _BLOCK if count >= 4 * _BLOCK else 1
         with jax.enable_x64(True):
@@ -34,12 +36,13 @@ class Runner:
         def piece(start: int) -> list[np.ndarray]:
             if size == 1:
                 return [np.asarray(leaf)[None] for leaf in self._one(shared, [leaf[start] for leaf in own])]
-            rows = np.minimum(np.arange(start, start + size), count - 1)
-            return [np.asarray(leaf) for leaf in self._block(shared, [leaf[rows] for leaf in own])]
+            places = np.minimum(np.arange(start, start + size), count - 1)
+            return [np.asarray(leaf) for leaf in self._block(shared, [leaf[places] for leaf in own])]
 
         def work(share: range) -> list[list[np.ndarray]]:
             with jax.enable_x64(True):  # The switch is per thread.
                 return [piece(k * size) for k in share]
 
         pieces = [piece for share in in_parallel(work, shares(-(-count // size))) for piece in share]
-        return [np.concatenate(leaves)[:count] for leaves in zip(*pieces)]
+        results = (np.concatenate(leaves)[:count] for leaves in zip(*pieces))
+        return [result[:, :rows] if result.ndim == 3 else result for result in results]

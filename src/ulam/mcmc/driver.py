@@ -17,7 +17,7 @@ from ulam.core.space import Space
 from ulam.mcmc import verdict
 from ulam.mcmc.kept import Kept
 from ulam.mcmc.sampler import Chunk, Sampler
-from ulam.stats.diagnostics import Diagnostics, r_hat_limit
+from ulam.stats.diagnostics import Diagnostics, r_hat_limit, stickiness
 
 _MOST_NUMBERS = 1 << 27  # that a run keeps, parameters, blobs and statistics together: 1 GB
 _MOST_BYTES = 1 << 32  # of a field's draws
@@ -250,6 +250,9 @@ def _look(kept: Kept, slowest: np.ndarray, ess: float, limit: float) -> tuple[fl
 
     A look at the few that were slowest is often enough to tell that the run must go on.
     """
+    count = len(kept.table)
+    if not len(slowest) and count >= 6 and kept.length >= 8 and not kept.space.whole:
+        slowest = np.argsort(-stickiness(kept.table))[: 2 + count // 16]
     if (
         len(slowest)
         and kept.log_weights is None
@@ -257,7 +260,6 @@ def _look(kept: Kept, slowest: np.ndarray, ess: float, limit: float) -> tuple[fl
     ):
         return factor, slowest
     factors = _shortfalls(kept.watched, ess, limit)
-    count = len(kept.table)
     return factors.max(), np.argsort(-factors[:count])[: 0 if count < 6 else 1 + count // 16]
 
 

@@ -25,7 +25,7 @@ class Hamiltonian:
 
     def __init__(self, density: Density, method: NUTS, may_give_up: bool) -> None:
         self.density, self._method, self._may_give_up = density, method, may_give_up and density.may_jump
-        self.capacity = int(np.clip(2**16 // density.space.size, 8, 128))
+        self.capacity = int(np.clip(2**15 // density.space.size, 8, 256))
         self._kernel = Trajectories(density, self.capacity)
         self.engine, self.engine_reason = self._kernel.engine, self._kernel.reason
 

@@ -245,9 +245,9 @@ def run(advance: Leapfrog, capacity: int, settings: Settings, chain: Chain) -> t
 
     # Drawing all momenta first keeps every lane busy while they are drawn.
     def draw_momentum(k: Array, momenta: Array) -> Array:
-        return _with_row(momenta, k, random.normal(chain.key, settings.first + k, size))
+        return _with_row(momenta, k, random.coarse_normal(chain.key, settings.first + k, size, 2**31))
 
-    momenta = lax.fori_loop(0, settings.count, draw_momentum, jnp.zeros((capacity, size)))
+    momenta = lax.fori_loop(0, settings.count, draw_momentum, lax.empty((capacity, size), jnp.float64))
 
     def stint(state: tuple) -> tuple:
         done, tree, positions, records, undefined_at = state
@@ -274,7 +274,7 @@ def run(advance: Leapfrog, capacity: int, settings: Settings, chain: Chain) -> t
             step = step * jnp.exp(settings.learning_rate * (rate - settings.target_accept))
             return (
                 done + 1,
-                plant(tree, _row(momenta, done + 1), step),
+                plant(tree, lax.optimization_barrier(_row(momenta, done + 1)), step),  # It is gathered once.
                 _with_row(positions, done, draw.position),
                 _with_row(records, done, jnp.array(record, float)),
                 _only_if(tree.outcome == Outcome.UNDEFINED, lambda: tree.front.position, undefined_at),
@@ -285,15 +285,15 @@ def run(advance: Leapfrog, capacity: int, settings: Settings, chain: Chain) -> t
     # A step of length zero evaluates the start with the very code that carries on a chain, so chunks leave no trace.
     start, _ = advance(dynamics, Point(chain.position, zeros, zeros, zero, zero), zero)
     draw = Draw.at(start)
-    stacks = Span(*[jnp.zeros((DEEPEST + 1, size))] * 3)
+    stacks = Span(*[lax.empty((DEEPEST + 1, size), jnp.float64)] * 3)
     count = jnp.int64(0)
     fields = start, start, zero, count, stacks, draw, zero, draw, zero
     seed = Tree(*fields, zero, zero, zero, count, count, jnp.bool(False))  # `plant` fills in the rest.
     state = (
         count,
         plant(seed, momenta[0], chain.step),
-        jnp.zeros((capacity, size)),
-        jnp.zeros((capacity, len(Record._fields))),
+        lax.empty((capacity, size), jnp.float64),
+        lax.empty((capacity, len(Record._fields)), jnp.float64),
         jnp.full(size, jnp.nan),
     )
     _, tree, positions, records, undefined_at = lax.while_loop(lambda state: state[0] < settings.count, stint, state)

@@ -58,10 +58,10 @@ class Trajectories:
         """As `nuts.run`, with a leading axis for the chains."""
         work = np.inf if self._host else len(chain.key) * count * max(8, stint) * (self._target.work + 500)
         positions, records, step, undefined_at = self._kernel(
-            self._settings(metric, first, count, tuning, stint), chain, is_brief=work < _BRIEF
+            self._settings(metric, first, count, tuning, stint), chain, is_brief=work < _BRIEF, rows=count
         )
         if self._host:
             self._host.check()
-        record = nuts.Record(*np.moveaxis(records[:, :count], 2, 0).copy())
+        record = nuts.Record(*np.moveaxis(records, 2, 0).copy())
         self._target.evaluations += 0 if self._host else int(record.n_steps.sum())
-        return positions[:, :count], record, step, undefined_at
+        return positions, record, step, undefined_at

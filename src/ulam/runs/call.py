@@ -15,6 +15,7 @@ import numpy as np
 
 from ulam.core.errors import InputError, Problem
 from ulam.core.estimate import Estimate
+from ulam.core.threads import one_blas_thread
 from ulam.engine import random
 from ulam.gibbs import annealing, estimates
 from ulam.gibbs.field import FieldDensity
@@ -141,7 +142,9 @@ class Call:
                 way, earlier = detour, None
 
     def _on_workers(self, density: Density) -> AbstractContextManager[None]:
-        if not isinstance(density, BlackBox) or self.job.workers in (None, 1):
+        if not isinstance(density, BlackBox):
+            return one_blas_thread()
+        if self.job.workers in (None, 1):
             return nullcontext()
         if (kind := density.caller.forgives) not in self._pools:
             self._pools[kind] = self._exits.enter_context(workers.pool(self.job.workers, density.caller))

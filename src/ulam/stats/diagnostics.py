@@ -9,14 +9,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import cache
-from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
 from ulam.core.threads import in_parallel, shares
+from ulam.stats.ranks import ranked
 
-_BLOCK = 1 << 18  # numbers to work on at a time, so that they stay in the processor's cache
+_BLOCK = 1 << 17  # numbers to work on at a time, so that they stay in the processor's cache
 _TAILS = (0.05, 0.95)
 
 
@@ -30,9 +30,14 @@ def diagnose(draws: np.ndarray) -> Diagnostics:
     """Bulk and tail ESS, and the rank-normalised, folded, split R-hat."""
     if draws.shape[2] < 4:
         return Diagnostics(*np.full((3, len(draws)), np.nan))
-    total = draws.shape[1] * (draws.shape[2] // 2 * 2)
-    scores = _normal_scores(np.arange(total), total)
-    return Diagnostics(*_by_block(lambda block: _diagnose(block, scores), draws))
+    return Diagnostics(*_by_block(_diagnose, draws))
+
+
+def stickiness(draws: np.ndarray) -> np.ndarray:
+    """The variance between the means of short stretches of the chains, over the whole variance: a cheap guide to ESS."""
+    stretches = draws[..., : draws.shape[2] // 8 * 8].reshape(len(draws), -1, 8)
+    with np.errstate(all="ignore"):
+        return (stretches @ np.ones(8)).var(axis=1) / stretches[..., 0].var(axis=1)
 
 
 def mean_error(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -68,7 +73,7 @@ def _by_block(compute: Callable[[np.ndarray], list[np.ndarray]], draws: np.ndarr
                 for k in share[::step]
             ]
 
-    parts = shares(len(draws)) if draws.size > _BLOCK // 4 else [range(len(draws))]
+    parts = shares(len(draws)) if draws.size > _BLOCK // 2 else [range(len(draws))]
     return np.hstack([block for part in in_parallel(work, parts) for block in part])
 
 
@@ -80,16 +85,13 @@ def _split(draws: np.ndarray) -> np.ndarray:
     return draws.reshape(count, 2 * chains, length // 2)
 
 
-def _diagnose(draws: np.ndarray, scores: np.ndarray) -> list[np.ndarray]:
+def _diagnose(draws: np.ndarray) -> list[np.ndarray]:
     halves = _split(draws)
-    flat = halves.reshape(len(halves), -1)
-    total = flat.shape[1]
-    z, ordered = _rank_normalise(flat, scores)
-    median = ordered[:, total // 2 - 1, None] / 2 + ordered[:, total // 2, None] / 2
-    folded, _ = _rank_normalise(np.abs(flat - median), scores)
+    total = halves[0].size
+    z, folded, values, ordered = ranked(halves.reshape(len(halves), -1))
     z, folded = z.reshape(halves.shape), folded.reshape(halves.shape)
     if halves.size == draws.size:
-        cuts = ordered[:, [int((total - 1) * share) for share in _TAILS]].T
+        halves, cuts = values.reshape(halves.shape), ordered[:, [int((total - 1) * share) for share in _TAILS]].T
     else:
         cuts = np.quantile(draws, _TAILS, axis=(1, 2))
     series = np.empty((3, *halves.shape), np.float32)
@@ -100,46 +102,6 @@ def _diagnose(draws: np.ndarray, scores: np.ndarray) -> list[np.ndarray]:
     tail = np.minimum(np.nan_to_num(lower, nan=total), np.nan_to_num(upper, nan=total))
     moved = ordered[:, 0] < ordered[:, -1]
     return [np.where(moved, result, np.nan) for result in (bulk, tail, np.fmax(_r_hat(z), _r_hat(folded)))]
-
-
-@cache
-def _quantile_table() -> tuple[np.ndarray, np.ndarray]:
-    """Normal quantiles against √(−2 log p), in which they are nearly straight. SciPy's take 0.1 s to import."""
-    depths = np.geomspace(math.sqrt(2 * math.log(2)), 7, 4096)
-    return depths, -np.array(list(map(NormalDist().inv_cdf, np.exp(-(depths**2) / 2).tolist())))
-
-
-def _normal_scores(ranks: np.ndarray, total: int) -> np.ndarray:
-    """For ranks from 0, to the precision of a float32."""
-    shares = (np.minimum(ranks, total - 1 - ranks) + 0.625) / (total + 0.25)
-    sizes = np.interp(np.sqrt(-2 * np.log(shares)), *_quantile_table())
-    return np.copysign(sizes, ranks - (total - 1) / 2).astype(np.float32)
-
-
-def _rank_normalise(values: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The normal score of each value's rank in its row, with ties averaged; and the sorted rows."""
-    count, total = values.shape
-    # A plain sort is several times faster than argsort, so each value carries its own index in its lowest bits.
-    low_bits = (1 << values.size.bit_length()) - 1
-    keys = values.view(np.int64) & ~low_bits
-    keys |= np.arange(values.size).reshape(count, total)
-    keys.view(float).sort(axis=1)
-    order = np.bitwise_and(keys, low_bits, out=keys)
-    ordered = values.ravel().take(order)
-    for row in np.flatnonzero((ordered[:, 1:] < ordered[:, :-1]).any(axis=1)):  # Those bits did matter.
-        repair = ordered[row].argsort(kind="stable")
-        order[row], ordered[row] = order[row, repair], ordered[row, repair]
-    z = np.empty(values.size, np.float32)
-    z[order] = scores
-
-    same = ordered.ravel()[1:] == ordered.ravel()[:-1]
-    same[total - 1 :: total] = False
-    if (tied := np.flatnonzero(same)).size:  # Each is equal to the next.
-        firsts = np.flatnonzero(np.diff(tied, prepend=-2) > 1)
-        lengths = np.diff(firsts, append=len(tied))
-        shared = np.repeat(_normal_scores(tied[firsts] % total + lengths / 2, total), lengths)
-        z[order.ravel()[tied]] = z[order.ravel()[tied + 1]] = shared
-    return z, ordered
 
 
 def _centre(chains: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

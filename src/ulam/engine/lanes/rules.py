@@ -46,9 +46,14 @@ RULES.update({op: partial(_elementwise, op) for op in OPERATIONS if op not in _I
 RULES.update({primitive: partial(_elementwise, op) for primitive, op in _RENAMED.items()})
 
 
-@rule("copy", "stop_gradient", "device_put", "optimization_barrier")
+@rule("copy", "stop_gradient", "device_put")
 def _identity(b: Builder, out: Variable, *operands: View, **_: Any) -> list[View]:
     return list(operands)
+
+
+@rule("optimization_barrier")
+def _barrier(b: Builder, out: Variable, *operands: View) -> list[View]:
+    return list(map(b.copy, operands))
 
 
 @rule("add", "add_any")
@@ -127,7 +132,11 @@ def _iota(b: Builder, out: Variable, *, dimension: int, **_: Any) -> View:
 
 @rule("empty", "empty2")
 def _empty(b: Builder, out: Variable, **_: Any) -> View:
-    return constant(0, out.dtype).spread(out.shape)
+    return (
+        b.new(out.shape, out.dtype, varying=True)
+        if math.prod(out.shape) > 32
+        else constant(0, out.dtype).spread(out.shape)
+    )
 
 
 @rule("broadcast_in_dim")

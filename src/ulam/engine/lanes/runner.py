@@ -26,13 +26,15 @@ class Runner:
         self._native = Native(graph, shared, width)
         self._width, self._alone = width, alone
 
-    def __call__(self, shared: list[Any], own: list[Any], is_brief: bool = False) -> list[np.ndarray]:
-        return [
-            result.swapaxes(1, 2)
-            .reshape(len(result) * self._width, *array.shape)[: len(own[0])]
-            .astype(array.dtype, copy=False)
-            for result, array in zip(self.in_groups(shared, own, is_brief), self._native.outputs)
-        ]
+    def __call__(
+        self, shared: list[Any], own: list[Any], is_brief: bool = False, rows: int | None = None
+    ) -> list[np.ndarray]:
+        def by_lane(result: np.ndarray, array: Array) -> np.ndarray:
+            shape = (rows, array.shape[1]) if rows is not None and len(array.shape) == 2 else array.shape
+            table = result[:, : math.prod(shape)].swapaxes(1, 2).reshape(len(result) * self._width, *shape)
+            return table[: len(own[0])].astype(array.dtype, copy=False)
+
+        return list(map(by_lane, self.in_groups(shared, own, is_brief), self._native.outputs))
 
     def in_groups(self, shared: list[Any], own: list[Any], is_brief: bool = False) -> list[np.ndarray]:
         """The results as they are stored: `(group, element, lane)`."""
