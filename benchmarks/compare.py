@@ -64,7 +64,7 @@ def main():
                     )
     for ess, found in ratios.items():
         print(
-            f"At ess={ess:g} the geometric mean of {len(found)} ratios is {statistics.geometric_mean(found.values()):.1f}"
+            f"At ess={ess:g} the geometric mean of {len(found)} is {statistics.geometric_mean(found.values()):.1f}"
         )
 
 

@@ -45,8 +45,8 @@ def lengths(ess):
     return int(np.clip(draws // 8, 300, 1000)), draws
 
 
-# Each sampler yields its settings: a name, and a function that compiles for an ESS. That gives a function from a seed to
-# draws by parameter.
+# Each sampler yields its settings: a name, and a function that compiles for an ESS. That gives a function from a seed
+# to draws by parameter.
 
 
 def with_ulam(job):

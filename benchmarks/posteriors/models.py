@@ -1,4 +1,4 @@
-"""Posteriors of common kinds, written as users write them. Each returns its simulated data, its density and its space."""
+"""Common kinds of posterior, as users write them. Each returns its simulated data, its density and its space."""
 
 import jax
 import jax.numpy as jnp

@@ -1,7 +1,5 @@
 """`area`: the size of a shape in an image."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

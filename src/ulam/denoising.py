@@ -1,7 +1,5 @@
 """`denoise`: the clean image behind a noisy one, with the doubt about each pixel."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 

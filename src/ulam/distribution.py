@@ -1,7 +1,5 @@
 """`Distribution`: a density of one variable, normalised."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any

@@ -1,7 +1,5 @@
 """The result of `sample`."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace

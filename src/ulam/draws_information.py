@@ -1,7 +1,5 @@
 """Entropy and divergence of the law behind `Draws`: a mean of log densities, and the constants that they left out."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

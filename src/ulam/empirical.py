@@ -1,7 +1,5 @@
 """`ECDF`: the empirical distribution function of data, with its errors."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple

@@ -1,7 +1,5 @@
 """`log_z`: the log of the constant that a density leaves out."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """`expect`: the mean of a function under a density, by whichever method suits the density."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor

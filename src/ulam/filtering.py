@@ -1,7 +1,5 @@
 """`particle_filter`, and its result."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager

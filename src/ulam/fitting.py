@@ -1,7 +1,5 @@
 """`fit`: maximum likelihood by trust region."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from itertools import product
 from statistics import NormalDist

@@ -1,7 +1,5 @@
 """Information, entropy and divergence. `base=2` gives bits; the default gives nats."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """`integrate`: check the options, and choose the method."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace

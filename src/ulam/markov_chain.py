@@ -1,7 +1,5 @@
 """`MarkovChain`: a chain on finitely many states, worked out exactly."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Callable, Hashable, Iterable, Mapping

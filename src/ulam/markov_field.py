@@ -1,7 +1,5 @@
 """`MarkovField`: a law of whole numbers, given by tables over a few of them each."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """`from_numpyro`: a NumPyro model as a density and a space."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec

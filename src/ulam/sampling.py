@@ -1,7 +1,5 @@
 """`sample`: check the options, and run the job."""
 
-from __future__ import annotations
-
 import copy
 import os
 from collections.abc import Callable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """`Table`: a joint or conditional law of a few named variables."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping

@@ -9,6 +9,7 @@ import ulam
 from ulam.targets.tracing.sameness import fingerprint
 
 SETTINGS = {"bound": [5.0]}
+FROZEN = stats.norm()
 
 
 def helper(x, scale=1.0):
@@ -47,9 +48,9 @@ def test_every_change_that_a_function_can_see_changes_its_fingerprint(monkeypatc
     [
         lambda x: np.loadtxt("a"),
         lambda x: os.environ,
-        lambda x, law=stats.norm(): law.pdf(x),
+        lambda x: FROZEN.pdf(x),
         lambda x: np.random.rand(),
-    ],  # noqa: B008
+    ],
 )
 def test_a_function_that_may_read_anything_else_has_none(function):
     assert fingerprint(function) is None

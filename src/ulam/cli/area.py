@@ -67,7 +67,7 @@ def area(
         "threshold": found.threshold,
     }
 
-    def figure() -> "Figure":
+    def figure() -> Figure:
         from ulam.plots import images
 
         return images.shape(found.mask, f"{estimate} pixels")

@@ -70,7 +70,7 @@ def chain(
     outputs.deliver(text, lambda: facts | asked | path, problems, model.plot, as_csv(lambda: columns))
 
 
-def _structure(model: "ulam.MarkovChain") -> tuple[dict[str, Any], dict[str, Any]]:
+def _structure(model: ulam.MarkovChain) -> tuple[dict[str, Any], dict[str, Any]]:
     """For JSON, and as columns. With several classes, the column has the law of each state's own."""
     laws, classes = model.stationary_distributions(), model.recurrent_classes
     facts = {

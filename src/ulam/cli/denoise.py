@@ -73,7 +73,7 @@ def denoise(
     outputs.deliver(f"{result}\n\nWrote {clean}.", lambda: facts, result.problems, result.plot, table)
 
 
-def _cleaned(picture: "Picture", **options: Any) -> tuple["ulam.Denoised", "Image.Image"]:
+def _cleaned(picture: Picture, **options: Any) -> tuple[ulam.Denoised, Image.Image]:
     import numpy as np
 
     colours, alpha = picture.colours, picture.alpha

@@ -77,7 +77,7 @@ def field(
             "error": marginals.error[places],
         }
 
-    def figure() -> "Figure":
+    def figure() -> Figure:
         from ulam.plots import estimates
 
         return estimates.heat_map(marginals.value.T, "value", "variable", "probability")

@@ -83,7 +83,7 @@ def fit(
         "intervals": intervals
     }
 
-    def figure() -> "Figure":
+    def figure() -> Figure:
         from ulam.plots import laws
 
         curves, reach = law.curves(x, best.values), ulam.ECDF(x).band().half_width

@@ -55,7 +55,7 @@ def integrate(
     outputs.deliver(text, lambda: facts_of(estimate), estimate.problems, estimate.plot, row_of(estimate))
 
 
-def _range(text: str) -> tuple[str, "Domain"]:
+def _range(text: str) -> tuple[str, Domain]:
     import numpy as np
 
     from ulam.io.expressions import formula

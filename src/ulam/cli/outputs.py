@@ -1,7 +1,5 @@
 """Where a command's result goes. The files are checked before the work, and each is written whole or not at all."""
 
-from __future__ import annotations
-
 import json
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence

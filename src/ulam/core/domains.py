@@ -3,8 +3,6 @@
 The maps take NumPy or JAX arrays, with any number of leading batch axes.
 """
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable

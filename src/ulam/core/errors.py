@@ -23,7 +23,7 @@ class WorkerError(RuntimeError):
 class ReliabilityWarning(UserWarning):
     """Raised once for each problem of a result, which it holds as `problem`."""
 
-    problem: "Problem"
+    problem: Problem
 
 
 class Problem(NamedTuple):

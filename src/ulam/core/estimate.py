@@ -1,7 +1,5 @@
 """A random answer with its error bar."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The domain of correlation matrices."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Hashable
 from typing import Any

@@ -1,7 +1,5 @@
 """A progress bar that appears only once the work has taken a second."""
 
-from __future__ import annotations
-
 import sys
 import time
 from typing import Any

@@ -2,12 +2,9 @@
 
 from collections.abc import Callable, Hashable
 from threading import RLock
-from typing import Generic, TypeVar
-
-Item = TypeVar("Item")
 
 
-class Recent(Generic[Item]):
+class Recent[Item]:
     """Keeps the `size` most recently used items. Safe to use from several threads."""
 
     def __init__(self, size: int) -> None:

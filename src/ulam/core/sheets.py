@@ -1,7 +1,5 @@
 """How a result is shown: a heading, a table and a verdict, as text or as HTML."""
 
-from __future__ import annotations
-
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from html import escape

@@ -1,7 +1,5 @@
 """A space: named domains, laid end to end as one vector of free coordinates."""
 
-from __future__ import annotations
-
 import copy
 import math
 import operator

@@ -5,12 +5,9 @@ import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from ulam.core.errors import InputError
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 def thread_count() -> int:
@@ -29,13 +26,13 @@ def shares(count: int) -> list[range]:
     return [range(count * k // threads, count * (k + 1) // threads) for k in range(threads)]
 
 
-def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def in_parallel[Item, Result](work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """`[work(item) for item in items]`, with a thread for each item. The calling thread takes the first."""
     others = [_pool().submit(work, item) for item in items[1:]]
     return [work(item) for item in items[:1]] + [future.result() for future in others]
 
 
-def for_each(work: Callable[[Any], Result], items: Any) -> list[Result]:
+def for_each[Result](work: Callable[[Any], Result], items: Any) -> list[Result]:
     """The same for any number of items, of which each thread takes a share."""
     parts = in_parallel(lambda share: [work(items[k]) for k in share], shares(len(items)))
     return [result for part in parts for result in part]

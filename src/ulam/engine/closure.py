@@ -1,7 +1,5 @@
 """Split a traced function into its formula and its data, and keep the unused side of a `where` out of its gradient."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """JAX programs as plain data. Only this module and `closure` read jaxprs, whose form varies with JAX's version."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Call back into Python from a kernel on lanes, once for all the lanes that are running."""
 
-from __future__ import annotations
-
 import ctypes
 from collections.abc import Callable
 from typing import Any

@@ -3,8 +3,6 @@
 They give out by overflow, by their spacing, or sooner, where the user's formula cancels.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from typing import NamedTuple, NoReturn

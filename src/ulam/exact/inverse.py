@@ -3,8 +3,6 @@
 The method is that of Derflinger, Hörmann and Leydold (2010), fitted to panels, so that it needs no more calls.
 """
 
-from __future__ import annotations
-
 from functools import cache, reduce
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Probabilities, quantiles and moments of a law of one variable, on the line or on a finite set."""
 
-from __future__ import annotations
-
 from functools import cached_property
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A density as a polynomial on each of many panels, through its values at Chebyshev points."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

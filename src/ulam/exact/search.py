@@ -1,7 +1,5 @@
 """Find all the mass of a density of one variable: scan every scale, then close in on each peak."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """From a log density of one variable to its law."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any

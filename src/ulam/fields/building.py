@@ -1,7 +1,5 @@
 """Check what users give for a field, and copy it into `Factors`."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from typing import Any

@@ -1,7 +1,5 @@
 """Variable elimination: the constant, the marginals and the most probable state of a field that is narrow enough."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A field's log density, as a sum of tables over a few variables each."""
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace

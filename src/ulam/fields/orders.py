@@ -1,7 +1,5 @@
 """Orders in which to eliminate variables, and the buckets that an order makes."""
 
-from __future__ import annotations
-
 import heapq
 import math
 from collections.abc import Callable, Iterable, Sequence

@@ -1,7 +1,5 @@
 """A model as it is now, for a stretch of time: how one step moves a particle, and what weight that earns it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable
 from typing import Any
 

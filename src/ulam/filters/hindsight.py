@@ -1,7 +1,5 @@
 """What takes all the particles of each time: quantiles, and smoothing by ancestry."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable
 

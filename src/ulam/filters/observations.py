@@ -14,7 +14,7 @@ class Observations(NamedTuple):
     is_seen: np.ndarray
 
     @staticmethod
-    def of(given: Any, first: int = 0) -> "Observations":
+    def of(given: Any, first: int = 0) -> Observations:
         """From time `first` on. Whole numbers stay whole, unless some row is partly missing."""
         try:
             values, is_missing = _read(given)

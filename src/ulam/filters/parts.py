@@ -1,7 +1,5 @@
 """One of a model's functions: called on real numbers, and compiled if it can be."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

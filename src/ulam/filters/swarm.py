@@ -1,7 +1,5 @@
 """The particles, and one time step: move, weigh, and choose ancestors if the weights have grown uneven."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple

@@ -4,8 +4,6 @@ A strand is a run of neighbours. Resampling keeps the particles in order, so rel
 long runs are nearly independent. Their scatter is the error.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Follow the descendants of equal runs of particles. Each such tribe stays a run, so only its ends need be known."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

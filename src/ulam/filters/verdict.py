@@ -1,7 +1,5 @@
 """What is wrong with a filter's particles."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from ulam.core.errors import Problem

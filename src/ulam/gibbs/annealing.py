@@ -1,7 +1,5 @@
 """Cool a field's chains from hot to cold: to find states that it allows, or its most probable state."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from ulam.core.errors import Problem

@@ -1,7 +1,5 @@
 """Choose blocks of variables that are each narrow enough to be drawn at once, and that cover a field between them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from ulam.fields.orders import Bucket, buckets_of, cheapest_buckets, graph_of, greedy_order

@@ -3,8 +3,6 @@
 A random pairing of the values makes each variable a spin between its value and that value's partner.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp

@@ -1,7 +1,5 @@
 """Marginals and the normalising constant, from sums that the chains keep. No draw is stored."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any

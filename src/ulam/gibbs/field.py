@@ -1,7 +1,5 @@
 """A field as a density, and as a model for the Gibbs sampler."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable
 from functools import cached_property
 from typing import Any, NoReturn
@@ -16,7 +14,7 @@ from ulam.core.space import Point, Space
 from ulam.engine.batch import requested_engine
 from ulam.fields.factors import Factors
 from ulam.gibbs import blocks, clusters, potts, tables
-from ulam.gibbs.model import Item, Moves
+from ulam.gibbs.model import Moves
 from ulam.targets.density import Density, Witness
 from ulam.targets.function import UserFunction
 from ulam.targets.starts import Starts, level_starts
@@ -63,7 +61,7 @@ class FieldDensity(Density):
     def values(self, free: np.ndarray) -> np.ndarray:
         return np.array([self.factors.log_density(row) for row in free])
 
-    def kernel(self, key: Hashable, make: Callable[[], Item]) -> Item:
+    def kernel[Item](self, key: Hashable, make: Callable[[], Item]) -> Item:
         return _kernels.get(key, make)
 
     def blobs(self, free: np.ndarray) -> dict[str, np.ndarray]:
@@ -116,7 +114,7 @@ class Field:
         self.is_free = factors.counts > 1
         self.first_aid = "blocks" * (factors.has_zeros and "blocks" in self.aids)
 
-    def _lowered(self, key: Hashable, make: Callable[[], Item]) -> Item:
+    def _lowered[Item](self, key: Hashable, make: Callable[[], Item]) -> Item:
         if key not in self._factors.lowered:
             self._factors.lowered[key] = make()
         return self._factors.lowered[key]

@@ -1,7 +1,5 @@
 """Sweeps of a density that is only a function: each update of a whole number tries several of its values."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple

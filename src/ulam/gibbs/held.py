@@ -1,7 +1,5 @@
 """Look for further modes of the reals, with the whole numbers held at their values in one chain."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable
 from types import SimpleNamespace
 from typing import Any
@@ -9,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from ulam.core.space import Space
-from ulam.gibbs.model import Item
 from ulam.mcmc.metric import Metric
 from ulam.smc import law, search
 from ulam.smc.scout import efforts
@@ -46,7 +43,7 @@ class Held(Searchable):
     def evaluate(self, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.probe(free, True)
 
-    def kernel(self, key: Hashable, make: Callable[[], Item]) -> Item:
+    def kernel[Item](self, key: Hashable, make: Callable[[], Item]) -> Item:
         return self._density.kernel(("held", key), make)
 
 

@@ -3,8 +3,6 @@
 Each chain is a ladder of its own, so chains stay independent. Level 0 is the target. A ladder of one is a plain chain.
 """
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """A function of so few states that all can be listed. One block then holds every variable, and draws are exact."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple

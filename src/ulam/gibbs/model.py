@@ -1,9 +1,7 @@
 """What the Gibbs sampler needs of a field or a function."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from jax import Array, lax
@@ -11,7 +9,6 @@ from jax import Array, lax
 from ulam.core.errors import Problem
 from ulam.targets.density import Density
 
-Item = TypeVar("Item")
 Stream = tuple[Array, ...]  # for `random.next_uniform`
 
 
@@ -103,7 +100,7 @@ def put(array: Array, index: Any, value: Any) -> Array:
     return lax.dynamic_update_index_in_dim(array, value.astype(array.dtype), index, 0, allow_negative_indices=False)
 
 
-def only_if(condition: Any, change: Callable[[], Item], otherwise: Item) -> Item:
+def only_if[Item](condition: Any, change: Callable[[], Item], otherwise: Item) -> Item:
     if isinstance(condition, bool):
         return change() if condition else otherwise
     return lax.cond(condition, change, lambda: otherwise)

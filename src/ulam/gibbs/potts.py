@@ -3,8 +3,6 @@
 Every field of binary variables with finite tables over pairs is of this kind.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp

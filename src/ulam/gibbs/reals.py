@@ -1,7 +1,5 @@
 """The reals that stand beside whole numbers: their moves, and the Student t that is their reference."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import partial

@@ -1,7 +1,5 @@
 """Gibbs sampling as a method that the driver can run."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

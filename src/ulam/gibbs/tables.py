@@ -4,8 +4,6 @@ A step either draws its variable, or sums it out into a message for later steps.
 plain sweep. Summing a block out, and then drawing it in reverse, draws the whole block at once.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 

@@ -5,8 +5,6 @@ goes on, moves of several variables at once come in, and then tempering. Temperi
 if a variable is stuck or there are walls, since chains that agree may then all be in the same trap.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Denoise an image of a few labels. Neighbours tend to agree, and a wrong pixel shows any other label alike."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """The white noise of a photograph: its deviation, and the bias where it was clipped."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from ulam.images.patches import centred, some_patches

@@ -4,8 +4,6 @@ A patch, less its mean, is a draw from one of several Gaussians, plus white nois
 patch's label, then refit. A pixel's estimate averages the posterior means of all the patches that hold it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

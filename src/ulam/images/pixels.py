@@ -1,7 +1,5 @@
 """Check an image, and tell one of labels from a photograph."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

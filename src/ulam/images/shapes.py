@@ -1,7 +1,5 @@
 """Tell a shape from its background."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

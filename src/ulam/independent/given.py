@@ -1,7 +1,5 @@
 """A proposal that the user gave: one of SciPy's distributions, old or new, or a `Distribution`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

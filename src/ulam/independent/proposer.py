@@ -1,7 +1,5 @@
 """Draws from a source, kept by rejection or given weights. Statistics that begin with an underscore are notes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple

@@ -3,8 +3,6 @@
 Draws are made in blocks, each from a generator of its own, so that chunks and resuming cannot change them.
 """
 
-from __future__ import annotations
-
 import math
 from functools import cached_property
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Where independent points come from, and the bound on the density over that of their source."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

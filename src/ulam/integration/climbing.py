@@ -1,7 +1,5 @@
 """Climb from many points at once to the summits of a function, and measure their shapes, from its values alone."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Double the points of every scramble until their means agree well enough."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

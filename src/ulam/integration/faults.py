@@ -1,7 +1,5 @@
 """Where an integrand is not finite, or has not died out: whether that matters, and whose fault it is."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

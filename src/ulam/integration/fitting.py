@@ -1,7 +1,5 @@
 """Fit a mixture to a function, from its summits."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

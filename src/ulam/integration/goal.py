@@ -1,7 +1,5 @@
 """When an estimate is good enough, and what to say if it is not."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """What is integrated: a function, a density, or a density and its products with a function."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Callable, Hashable

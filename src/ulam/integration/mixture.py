@@ -1,7 +1,5 @@
 """A law with heavy tails on free coordinates. It is a chart, and a proposal."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

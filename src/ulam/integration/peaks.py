@@ -1,7 +1,5 @@
 """Search for the peaks of a function of several variables: where to start from, and when to stop."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from ulam.core.domains import Interval

@@ -1,7 +1,5 @@
 """Choose a chart, by trying ever more elaborate ones until one will do."""
 
-from __future__ import annotations
-
 import math
 from contextlib import suppress
 

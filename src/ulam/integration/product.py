@@ -1,7 +1,5 @@
 """Charts that map each axis of the unit cube by itself. They take NumPy or JAX arrays, with any leading axes."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A density's constant; and the mean of a function under it, as a ratio of two integrals over the same points."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """From the sums of the replicates to an answer and its error."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

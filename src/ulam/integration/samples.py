@@ -1,7 +1,5 @@
 """Points under a chart, weighed in NumPy, and the tally that is kept of any weights."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple

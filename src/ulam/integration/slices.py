@@ -1,7 +1,5 @@
 """Fit a product of splines to the integrand along the axes through one point. For a product, that is all there is."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from ulam.integration.integrand import Integrand

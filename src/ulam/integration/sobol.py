@@ -1,7 +1,5 @@
 """Independent scrambles of Sobol's sequence: a random linear scramble and a digital shift (Matoušek, 1998)."""
 
-from __future__ import annotations
-
 from functools import cache
 from importlib.resources import files
 

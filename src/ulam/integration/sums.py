@@ -1,7 +1,5 @@
 """Add up the weights of Sobol points under a chart: in one native loop if the integrand is compiled."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any

@@ -3,8 +3,6 @@
 Weights are then bounded whatever its peaks, poles and tails, and constant for a single function of one sign.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Hit-or-miss, mean value and importance sampling: independent points, and an error of σ / √n."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """One column of numbers, from a table of text."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Draws in the containers of pandas and xarray."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any

@@ -1,7 +1,5 @@
 """A formula typed as text. It is interpreted, never run as Python, and only arithmetic and these names exist."""
 
-from __future__ import annotations
-
 import ast
 import operator
 from collections.abc import Callable, Collection, Mapping

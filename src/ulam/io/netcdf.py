@@ -1,7 +1,5 @@
 """Trees of arrays to and from NetCDF files."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import TYPE_CHECKING
 

@@ -1,7 +1,5 @@
 """Image files, through Pillow."""
 
-from __future__ import annotations
-
 import io
 import warnings
 from pathlib import Path

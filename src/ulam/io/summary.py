@@ -1,7 +1,5 @@
 """The table that summarises a run."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Tables of text, as people and spreadsheets save them."""
 
-from __future__ import annotations
-
 import csv
 import re
 import unicodedata

@@ -1,7 +1,5 @@
 """A transition matrix or a list of moves, from the rows of a table."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The UAI inference competitions' model and evidence files, to plain arrays."""
 
-from __future__ import annotations
-
 import math
 import re
 from itertools import islice

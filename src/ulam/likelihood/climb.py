@@ -1,7 +1,5 @@
 """Newton's method within a trust region. SciPy finds each step; the region's shape is chosen here."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 

@@ -1,7 +1,5 @@
 """Named families of laws, with starts from which a climb is short."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple

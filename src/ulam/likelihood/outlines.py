@@ -1,7 +1,5 @@
 """A climb as seen along one or two coordinates, for a figure."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

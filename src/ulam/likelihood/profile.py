@@ -1,7 +1,5 @@
 """Profile intervals: how far one number can go before the best likelihood that goes with it has fallen by so much."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """A log-likelihood in free coordinates, with exact derivatives if it can be traced, and else with differences."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """Tell a true maximum from an edge, a pole, a kink or a ridge, and give the covariance."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

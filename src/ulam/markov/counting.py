@@ -1,7 +1,5 @@
 """Count the moves in observed sequences."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Eliminate a large sparse system: first the states with few neighbours, many at a time, then by nested dissection."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

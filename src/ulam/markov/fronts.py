@@ -5,8 +5,6 @@ its row of A, and its `slack`, which is the chance of leaving them all. No diago
 adds or multiplies positive numbers, so the smallest results are as accurate as the largest.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

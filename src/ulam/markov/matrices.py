@@ -1,7 +1,5 @@
 """Check a transition matrix. It is a NumPy array, or SciPy's compressed rows with no stored zero."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The law after many steps, and how many it takes to forget the start."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

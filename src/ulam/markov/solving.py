@@ -1,7 +1,5 @@
 """Stationary laws, and the chances and times of hitting: by elimination where it fits, and else by iteration."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

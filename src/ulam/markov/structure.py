@@ -1,7 +1,5 @@
 """What follows from which moves are possible: classes, periods, and potentials along a tree."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

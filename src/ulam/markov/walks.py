@@ -1,7 +1,5 @@
 """Simulate a chain by Walker's alias method: each step is one look-up, whatever the number of states."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple
 

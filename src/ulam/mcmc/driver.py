@@ -1,7 +1,5 @@
 """Run any Markov chain method until its draws are good enough: chunks, the clock, Ctrl-C, the stopping rule."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """NUTS as a method that the driver can run, and the trouble that its chains meet."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from ulam.core.errors import Problem

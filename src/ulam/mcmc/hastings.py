@@ -1,7 +1,5 @@
 """Metropolis–Hastings with the user's proposal, as a method that the driver can run. It has nothing to tune."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp

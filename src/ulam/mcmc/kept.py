@@ -1,7 +1,5 @@
 """The draws that a run has kept, in the user's coordinates."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property

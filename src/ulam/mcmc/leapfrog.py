@@ -5,8 +5,6 @@ would choose the same number, so it stays reversible (after WALNUTS: Bou-Rabee, 
 Chains then enter the neck of a funnel instead of diverging at its mouth.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from enum import IntEnum
 from functools import partial

@@ -4,8 +4,6 @@ The estimate minimises the Fisher divergence from a standard normal. For a Gauss
 points, however little of the distribution they cover, which is why warm-up can be short.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

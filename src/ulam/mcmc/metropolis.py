@@ -3,8 +3,6 @@
 For a compiled density the halves and the density are one native loop. Otherwise Python calls the density in between.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, NamedTuple

@@ -9,8 +9,6 @@ Chains share lanes, and every lane pays for a branch that any takes. So they sta
 each stint of ticks. With a stint of 1 no lane ever waits; with a longer one, all join their runs at the same ticks.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple

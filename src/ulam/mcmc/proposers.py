@@ -1,7 +1,5 @@
 """Functions `propose(rng, x)` made from a method's settings. They are traced as the user's own would be."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any
 

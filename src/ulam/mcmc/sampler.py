@@ -1,7 +1,5 @@
 """What the driver needs of a Markov chain method."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 

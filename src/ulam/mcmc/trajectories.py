@@ -1,7 +1,5 @@
 """NUTS transitions of all chains, compiled for a target."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 

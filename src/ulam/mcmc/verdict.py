@@ -1,7 +1,5 @@
 """What is wrong with a run, whatever its method."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any, NoReturn
 

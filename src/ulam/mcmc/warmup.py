@@ -9,8 +9,6 @@ An optimiser steps in only if the chains are still vastly far from the mass afte
 take the chains of a hierarchical model into the neck of its funnel.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

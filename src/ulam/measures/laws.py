@@ -1,7 +1,5 @@
 """For laws of one variable: ulam's own, and SciPy's, old or new."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """From independent samples alone: by their counts, or by their distances to their nearest neighbours."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """For arrays of probabilities, and for Gaussians. Every term of a divergence is positive, so nothing cancels."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Figures of a finite Markov chain. `classes` are the recurrent ones, as arrays of state numbers."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

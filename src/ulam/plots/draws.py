@@ -1,7 +1,5 @@
 """Figures of draws. A `table` is `(label, chain, draw)`, and `diverging` is `(chain, draw)`."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Figures of values with errors."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 import numpy as np

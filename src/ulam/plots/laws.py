@@ -1,7 +1,5 @@
 """Figures of a law of one variable."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What there is to say about a run."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from ulam.core.errors import Problem

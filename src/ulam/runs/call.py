@@ -1,7 +1,5 @@
 """Carry out a job: by one route, and by another if that fails."""
 
-from __future__ import annotations
-
 import copy
 import math
 from collections.abc import Iterator, Sequence

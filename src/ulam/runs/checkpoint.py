@@ -1,7 +1,5 @@
 """Save a run as it goes, and tell whether a saved run is the one that a call asks for."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Choose how the density is evaluated, and by which method it is sampled."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Carry a run on until its normalising constant is known well enough."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, field
 

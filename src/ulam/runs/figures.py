@@ -1,7 +1,5 @@
 """Choose what of a run to draw, so that a figure stays readable however many parameters there are."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice, zip_longest
 from typing import TYPE_CHECKING, Any

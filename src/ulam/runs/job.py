@@ -1,7 +1,5 @@
 """What a call of `sample` asks for."""
 
-from __future__ import annotations
-
 import hashlib
 from dataclasses import dataclass, replace
 from typing import Any

@@ -1,7 +1,5 @@
 """Decide whether chains should hand over to SMC."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What a run leaves, as plain data, and its file."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """The driver's record of a run to and from a flat dict of arrays, numbers and strings."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -39,7 +37,10 @@ def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 def _filled(name: str, form: Any, flat: dict[str, Any]) -> Any:
     if isinstance(form, tuple):
-        return type(form)(*(_filled(f"{name}.{field}", item, flat) for field, item in zip(form._fields, form)))  # type: ignore[attr-defined]
+        # A field that was added since the file was saved has a default.
+        fields, defaults = form._asdict(), form._field_defaults  # type: ignore[attr-defined]
+        new = {field for field in defaults if np.isscalar(fields[field]) and f"{name}.{field}" not in flat}
+        return type(form)(**{k: _filled(f"{name}.{k}", item, flat) for k, item in fields.items() if k not in new})
     return None if form is None else flat[name] if isinstance(form, np.ndarray) else type(form)(flat[name])
 
 

@@ -1,7 +1,5 @@
 """Steepest ascent from many points at once, with Barzilai and Borwein's steps, in the whitened coordinates of a law."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple

@@ -4,8 +4,6 @@ It is importance sampling from a law fitted to some of the draws, in which the o
 law's own points seldom reach. Every term is bounded, so tails that are too light do no harm.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Make modes of the clouds into which chains' draws fall."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Cover a mode with one law, or with several where it is curved; and stack the covers of all modes as one mixture."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from operator import itemgetter

@@ -1,7 +1,5 @@
 """Cut a cloud of draws wherever an empty gap with a valley in it divides them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Student t laws that stand in for modes. Their constants are known, and they take only as much room as they need."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

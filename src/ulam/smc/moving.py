@@ -1,7 +1,5 @@
 """Move particles by short chains of the usual kernels. Each chain yields a particle at the end of each of its legs."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import NamedTuple

@@ -4,8 +4,6 @@ Every state of the moves' chains becomes a particle, so none is wasted (Dau and 
 particles, so each gives an independent estimate of the mass.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

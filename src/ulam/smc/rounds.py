@@ -1,7 +1,5 @@
 """What a round of tempering, once for each mode, gives: better covers, or draws."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -4,8 +4,6 @@ Each round tempers particles to every mode in turn, from a cover of it. The firs
 warm-up. Later ones are independent of each other, and each gives a block of draws.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Look over the warm-up of Markov chains for signs of separate modes."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -4,8 +4,6 @@ Many dispersed points climb by their gradients. Most soon fall in with a known m
 Newton's steps, and count if their mass does.
 """
 
-from __future__ import annotations
-
 import math
 from functools import reduce
 from typing import NamedTuple

@@ -4,11 +4,9 @@ With f the user's density, q the mixture and t the cover's part of it, it is t Â
 modes add up to f, so each can be tempered by itself.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable
 from types import SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -17,8 +15,6 @@ from ulam.engine import Batched
 from ulam.smc.cover import Mixture
 from ulam.stats.weights import log_sums
 from ulam.targets.density import Density, Target
-
-Item = TypeVar("Item")
 
 _NOTHING = -1e300  # a log weight
 _FEW_LAWS = 8  # For more, compiling pays.
@@ -58,7 +54,7 @@ class Tempered(Target):
 
         self.model = SimpleNamespace(log_density=log_density, value_and_gradient=value_and_gradient)
 
-    def kernel(self, key: Hashable, make: Callable[[], Item]) -> Item:
+    def kernel[Item](self, key: Hashable, make: Callable[[], Item]) -> Item:
         laws = self._own[0]
         return self._density.kernel((key, "tempered", laws.directions.shape, laws.shears.across.shape), make)
 

@@ -4,8 +4,6 @@ Every function takes an array `(quantity, chain, draw)` of finite numbers, and g
 Results do not depend on the units. They are NaN for a quantity that never moved, and with fewer than 4 draws.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import cache
@@ -34,7 +32,7 @@ def diagnose(draws: np.ndarray) -> Diagnostics:
 
 
 def stickiness(draws: np.ndarray) -> np.ndarray:
-    """The variance between the means of short stretches of the chains, over the whole variance: a cheap guide to ESS."""
+    """The variance of the means of short stretches of the chains, over that of the draws: a cheap guide to ESS."""
     stretches = draws[..., : draws.shape[2] // 8 * 8].reshape(len(draws), -1, 8)
     with np.errstate(all="ignore"):
         return (stretches @ np.ones(8)).var(axis=1) / stretches[..., 0].var(axis=1)
@@ -58,7 +56,7 @@ def mean_error(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 @cache
 def _keep_memory() -> None:
-    """Once glibc has freed a block this large it keeps smaller ones for reuse, instead of faulting them in each time."""
+    """Once glibc has freed a block this large it keeps smaller ones for reuse, and does not fault them in again."""
     np.empty(30 << 20, np.uint8)
 
 

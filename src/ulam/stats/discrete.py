@@ -1,7 +1,5 @@
 """Diagnostics of very many whole numbers, from the sums of their half chains. They take one pass, and no sort."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from ulam.core.threads import for_each

@@ -1,7 +1,5 @@
 """Normal scores of the ranks of draws, which are rows of `values`; and of their distances from the median."""
 
-from __future__ import annotations
-
 import math
 from functools import cache, lru_cache
 from statistics import NormalDist

@@ -1,7 +1,5 @@
 """Vectors of probabilities, as people give them."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Weights, given by their logs: their sum, their worth, the means that they give, and resampling."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,13 +1,11 @@
 """A log density that is called on real numbers, in this process or on workers."""
 
-from __future__ import annotations
-
 import itertools
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -24,8 +22,6 @@ from ulam.targets.calls import Answers, Blobs, Caller
 from ulam.targets.density import Density, Witness, agree, finite_rows
 from ulam.targets.starts import Starts
 from ulam.targets.terrain import Means
-
-Item = TypeVar("Item")
 
 _kernels: Recent[Any] = Recent(32)
 
@@ -55,7 +51,7 @@ class BlackBox(Density):
     def means(self) -> Means:
         return self._means
 
-    def kernel(self, key: Hashable, make: Callable[[], Item]) -> Item:
+    def kernel[Item](self, key: Hashable, make: Callable[[], Item]) -> Item:
         return _kernels.get((key, self.space.key, requested_engine()), make)
 
     def _ask(self, free: np.ndarray, with_gradients: bool) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,5 @@
 """Call a function on real numbers, and read what it returns. Workers load this module, so it needs no JAX."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass

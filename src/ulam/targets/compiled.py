@@ -1,13 +1,11 @@
 """A log density that was traced and compiled."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import cached_property, reduce
 from numbers import Number
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -25,8 +23,6 @@ from ulam.targets.terrain import Means
 from ulam.targets.tracing import Trace, trace_at_point
 from ulam.targets.tracing.record import escape
 from ulam.targets.tracing.traced import is_traced
-
-Item = TypeVar("Item")
 
 MISMATCH_ADVICE = ". Either it loses precision there, or it is no plain formula: wrap it in ulam.opaque."
 _PROBES = 6
@@ -112,7 +108,7 @@ class Compiled(Density):
     def engine(self) -> str:
         return self.batched("value_and_gradient" if self._for_gradients else "log_density").engine
 
-    def kernel(self, key: Hashable, make: Callable[[], Item]) -> Item:
+    def kernel[Item](self, key: Hashable, make: Callable[[], Item]) -> Item:
         return self.model.kernels.get(key, make)
 
     def batched(self, name: str) -> Batched:

@@ -1,10 +1,8 @@
 """What samplers need of a log density, whether it is compiled or called in Python."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,8 +10,6 @@ from ulam.core.errors import Problem
 from ulam.core.space import Point, Space
 from ulam.targets.function import UserFunction
 from ulam.targets.terrain import Means
-
-Item = TypeVar("Item")
 
 
 def finite_rows(values: np.ndarray, gradients: np.ndarray) -> np.ndarray:
@@ -69,7 +65,7 @@ class Target(ABC):
         """The same, with its gradients."""
 
     @abstractmethod
-    def kernel(self, key: Hashable, make: Callable[[], Item]) -> Item:
+    def kernel[Item](self, key: Hashable, make: Callable[[], Item]) -> Item:
         """Keep an algorithm's compiled code for all densities that could share it."""
 
 

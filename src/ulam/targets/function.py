@@ -1,7 +1,5 @@
 """The user's function, with the way in which it takes a point. Workers load this module, so it needs no JAX."""
 
-from __future__ import annotations
-
 import copy
 import inspect
 import sys

@@ -1,7 +1,5 @@
 """A black box that gives only an unbiased estimate of the density."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from ulam.core.errors import Problem

@@ -1,11 +1,9 @@
 """Evaluate any function of the user's at many points: compiled if it can be, and else in Python."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -21,8 +19,6 @@ from ulam.targets.density import agree
 from ulam.targets.function import UserFunction
 from ulam.targets.terrain import Means
 from ulam.targets.tracing import trace_at_point
-
-Result = TypeVar("Result")
 
 _CHECKS = 32
 _SLAB = 1 << 20
@@ -152,7 +148,7 @@ def _is_near(own: np.ndarray, compiled: np.ndarray, floor: Any) -> bool:
     return bool(np.where(np.isfinite(own), is_near & np.isfinite(compiled), ~np.isfinite(compiled)).all())
 
 
-def until_matched(work: Callable[[], Result]) -> Result:
+def until_matched[Result](work: Callable[[], Result]) -> Result:
     """Start `work` again whenever it finds that one of its functions must be called in Python."""
     while True:
         try:

@@ -1,7 +1,5 @@
 """A Metropolis–Hastings proposal of the user's, in the coordinates of a plain space: compiled if it can be."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Find points at which a density, and its gradient if that is wanted, are finite."""
 
-from __future__ import annotations
-
 from typing import NamedTuple, NoReturn
 
 import numpy as np

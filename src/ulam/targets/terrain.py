@@ -1,7 +1,5 @@
 """What a search for the mass of a function has to go on."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Share a batch of points between workers. They load this module, so it needs no JAX."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import os

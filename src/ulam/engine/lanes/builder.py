@@ -1,7 +1,5 @@
 """Collect statements, and skip the arithmetic that is known or done already."""
 
-from __future__ import annotations
-
 import math
 from collections import ChainMap
 from collections.abc import Hashable, Iterator, Sequence

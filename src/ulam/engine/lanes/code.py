@@ -4,8 +4,6 @@ A value is a scalar if it is the same in all lanes, and else a vector. A boolean
 zeros, which is what vector comparisons make and blends take.
 """
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

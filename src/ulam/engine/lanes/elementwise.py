@@ -1,7 +1,5 @@
 """The closed set of operations on single elements, with the results that XLA gives at the edges."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """Write a scheduled program as an LLVM module."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections import Counter

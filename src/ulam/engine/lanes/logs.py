@@ -1,7 +1,5 @@
 """Sums of logarithms, as logarithms of products: a term then costs one multiplication."""
 
-from __future__ import annotations
-
 from ulam.engine.lanes.builder import Builder
 from ulam.engine.lanes.code import FLOAT, Code, Local, Value
 from ulam.engine.lanes.elementwise import apply

@@ -1,7 +1,5 @@
 """Turn a graph into a program: the walk over its equations, and the rules for loops and branches."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

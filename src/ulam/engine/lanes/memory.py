@@ -3,8 +3,6 @@
 A varying array keeps the lanes of each element side by side, so that one element is one vector load.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager

@@ -1,7 +1,5 @@
 """Compile a graph to machine code for this processor."""
 
-from __future__ import annotations
-
 import ctypes
 import weakref
 from collections.abc import Sequence

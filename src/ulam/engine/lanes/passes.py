@@ -1,7 +1,5 @@
 """Passes over a program. They run in the order of `tidy`."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable

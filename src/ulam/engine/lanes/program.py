@@ -4,8 +4,6 @@ Slices, broadcasts, transposes and indexing are all views, so they cost nothing.
 `Assign`, which runs once for each index of its target's shape.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass

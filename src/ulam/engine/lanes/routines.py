@@ -1,7 +1,5 @@
 """Operations in which each element depends on the ones before it, written out as loops."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np

@@ -3,8 +3,6 @@
 A rule takes the builder, the variable for the result, the operands, and the primitive's parameters by keyword.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce

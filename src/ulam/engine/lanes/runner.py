@@ -1,7 +1,5 @@
 """Lay a batch out in groups of lanes, and run the groups on threads."""
 
-from __future__ import annotations
-
 import ctypes
 import math
 from collections.abc import Callable

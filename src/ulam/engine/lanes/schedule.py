@@ -4,8 +4,6 @@ Short work goes first, so that when a long loop starts, everything that could jo
 its whole gradient then become one pass over the data. What a loop makes and uses up needs no storage.
 """
 
-from __future__ import annotations
-
 import heapq
 from collections import Counter, defaultdict
 from dataclasses import dataclass

@@ -3,8 +3,6 @@
 Like XLA, they treat subnormal numbers as zero. The tests hold each to a bound in units in the last place.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 

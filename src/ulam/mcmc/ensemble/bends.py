@@ -3,8 +3,6 @@
 A bend needs only two vectors, so a few draws fix it, and it follows a ridge out into tails that they never reached.
 """
 
-from __future__ import annotations
-
 from itertools import accumulate
 from typing import NamedTuple
 

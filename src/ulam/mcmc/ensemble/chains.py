@@ -1,7 +1,5 @@
 """The state of an ensemble."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

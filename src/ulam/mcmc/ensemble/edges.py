@@ -4,8 +4,6 @@ Much of the mass may then lie in a sliver that no smooth guide would ever propos
 opens it out.
 """
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

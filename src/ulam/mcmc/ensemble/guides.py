@@ -4,8 +4,6 @@ Whatever is fitted to the draws is judged on chains that it has not seen. A quad
 density competes too, and near a Gaussian it wins long before the draws could.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import NamedTuple

@@ -12,8 +12,6 @@ and then curved ridges are sheared flat.
 Its last part is a wide one in the original coordinates, in case that went wrong far out.
 """
 
-from __future__ import annotations
-
 from enum import IntEnum
 from typing import Any, NamedTuple
 

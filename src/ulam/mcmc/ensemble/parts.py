@@ -1,7 +1,5 @@
 """Fit Student t laws, and mixtures of them, to points of about unit spread."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from functools import partial

@@ -1,7 +1,5 @@
 """Two ways to probe a density by its values: a parabola along each axis, and a quadratic in a cloud of points."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

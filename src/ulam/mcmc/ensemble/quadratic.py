@@ -1,7 +1,5 @@
 """Fit a quadratic to values of the log density. For a Gaussian it is exact, from a few points."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

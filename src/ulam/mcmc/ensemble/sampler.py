@@ -1,7 +1,5 @@
 """The ensemble as a method that the driver can run."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from ulam.core.errors import InputError, Problem

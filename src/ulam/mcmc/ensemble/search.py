@@ -4,8 +4,6 @@ First each chain sweeps its coordinates, which takes it into the nearest basin. 
 along the ridges that sweeps cannot follow. The last quadratic is the first guide.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from ulam.mcmc.ensemble import guides, quadratic, settling

@@ -3,8 +3,6 @@
 It stops once the chains mix within a window, and more tuning would cost more calls than it is likely to save.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from ulam.mcmc.ensemble import guides

@@ -1,7 +1,5 @@
 """Make skewed or walled coordinates more nearly Gaussian, by matching their quantiles."""
 
-from __future__ import annotations
-
 from statistics import NormalDist
 
 import numpy as np

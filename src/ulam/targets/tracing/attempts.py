@@ -1,7 +1,5 @@
 """Try the ways in which a function might be traced, and say what stands in the way if none works."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial

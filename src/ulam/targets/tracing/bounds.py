@@ -4,8 +4,6 @@ A sampler that knows the box starts inside it, and never meets its walls. While 
 a `Note` for as long as it bears on this.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any, NamedTuple

@@ -5,8 +5,6 @@ the QR factorisation of the data D. The rows then cost nothing. While a function
 carries a `Form` for as long as it is linear or quadratic in this way. No work is done unless such a vector is summed.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 

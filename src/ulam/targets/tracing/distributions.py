@@ -1,7 +1,5 @@
 """The log densities of `scipy.stats`, as plain formulas that trace. Each is tested against SciPy's own."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple

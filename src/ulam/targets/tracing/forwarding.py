@@ -1,7 +1,5 @@
 """Find JAX's version of a NumPy, SciPy or `math` function, and hand it arguments in the form that it needs."""
 
-from __future__ import annotations
-
 import importlib
 import sys
 from collections.abc import Callable

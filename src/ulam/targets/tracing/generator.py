@@ -1,7 +1,5 @@
 """Stand-ins for NumPy's `Generator`: one that traces, and one that hands the same numbers to the real function."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 from functools import partial

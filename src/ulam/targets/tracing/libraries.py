@@ -1,7 +1,5 @@
 """Stand-ins for the functions and types of NumPy, JAX and Python itself. On real numbers they are the originals."""
 
-from __future__ import annotations
-
 import builtins
 import operator
 from collections.abc import Callable

@@ -4,8 +4,6 @@ The paths share whatever operations they have in common, and the merged program 
 in which different chains take different sides anyway.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

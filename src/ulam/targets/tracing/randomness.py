@@ -1,7 +1,5 @@
 """Stand-ins for sources of random numbers that the function was not handed. A trace would freeze their draws."""
 
-from __future__ import annotations
-
 import random
 from typing import Any, NoReturn
 

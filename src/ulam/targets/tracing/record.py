@@ -1,7 +1,5 @@
 """What one attempt to trace a function notes on the side, where the function's own `except` cannot swallow it."""
 
-from __future__ import annotations
-
 import dis
 import linecache
 import sys

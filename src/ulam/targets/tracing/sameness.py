@@ -3,8 +3,6 @@
 Whatever is not fully understood here counts as changed. Such a function is simply traced at every call.
 """
 
-from __future__ import annotations
-
 import dis
 import hashlib
 import sys
@@ -20,10 +18,9 @@ from ulam.targets.tracing.stand_ins import is_plain_class
 _LIBRARIES = {"numpy", "scipy", "math", "jax"}
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, type(...), np.float64, np.float32, np.int64)
 # Names by which code can read a file, a setting or a hidden state, or reach for other names.
-_IMPURE = frozenset(
-    "open input print eval exec compile globals locals vars getattr setattr id hash next __import__ load loadtxt "
-    "genfromtxt fromfile fromregex memmap lib io datasets ctypeslib random rvs config geterr debug".split()
-)
+_READERS = "open input print load loadtxt genfromtxt fromfile fromregex memmap lib io datasets ctypeslib config geterr"
+_REACHERS = "eval exec compile globals locals vars getattr setattr id hash next __import__ random rvs debug"
+_IMPURE = {*_READERS.split(), *_REACHERS.split()}
 _IMPURE_STEPS = {"IMPORT_NAME", "STORE_GLOBAL", "STORE_ATTR", "LOAD_BUILD_CLASS"}
 _MOST_ITEMS, _MOST_BYTES = 5000, 1 << 24
 

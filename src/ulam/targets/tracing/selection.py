@@ -1,7 +1,5 @@
 """`array[mask]` for a mask that depends on a parameter. Its length is unknown, so it keeps all elements."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 

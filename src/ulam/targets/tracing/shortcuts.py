@@ -1,7 +1,5 @@
 """The commonest operations on floats, straight from JAX's primitives. `jax.numpy` takes four times as long to trace."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -5,8 +5,6 @@ not, and nothing dispatches to JAX's own tracers. The copy sees stand-ins for th
 function stores in its lists, dicts and objects goes into their copies.
 """
 
-from __future__ import annotations
-
 import copy as copying
 import dis
 import sys

@@ -1,7 +1,5 @@
 """A JAX tracer that NumPy's functions accept, and that behaves as a NumPy array does."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NoReturn
