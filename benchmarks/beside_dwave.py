@@ -66,7 +66,7 @@ def colours_of(count, edges):
     return colours
 
 
-def thrml_rate(count, edges, couplings, values=2):
+def thrml_rate(count, edges, couplings, values=2, work=WORK):
     """Compiled already, in single precision, at its best number of chains: in one call, or in one on each core."""
     import jax
     import jax.numpy as jnp
@@ -85,7 +85,7 @@ def thrml_rate(count, edges, couplings, values=2):
     program = thrml.FactorSamplingProgram(thrml.BlockGibbsSpec(blocks, []), [rule] * len(blocks), [factor], [])
     best, rng = 0.0, np.random.default_rng(0)
     for chains in (1, 4, 16):
-        sweeps = max(4, WORK // 8 // values**2 // (count * chains))
+        sweeps = max(4, work // 8 // values**2 // (count * chains))
         schedule = thrml.SamplingSchedule(sweeps, 1, 1)
         run = jax.jit(jax.vmap(lambda key, x, s=schedule: thrml.sample_states(key, program, s, x, [], blocks[:1])))
         kind = bool if values == 2 else np.uint8

@@ -63,9 +63,7 @@ def main():
                         f"  ratio {ratio:.1f}, means within {distance(folder, name, ours, best):.1f} errors", flush=True
                     )
     for ess, found in ratios.items():
-        print(
-            f"At ess={ess:g} the geometric mean of {len(found)} is {statistics.geometric_mean(found.values()):.1f}"
-        )
+        print(f"At ess={ess:g} the geometric mean of {len(found)} is {statistics.geometric_mean(found.values()):.1f}")
 
 
 if __name__ == "__main__":

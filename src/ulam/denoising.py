@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ulam.core.devices import on_device
 from ulam.core.errors import InputError, Problem, announce
 from ulam.core.estimate import Estimate
-from ulam.core.inputs import check_device, generator, number_between
+from ulam.core.inputs import generator, number_between
 from ulam.core.progress import Progress
 from ulam.core.sheets import Sheet, Shown
 from ulam.core.threads import one_blas_thread
@@ -91,7 +92,6 @@ def denoise(
     >>> bool(np.mean(denoise(noisy, rng=1).image != disc) < 0.01)
     True
     """
-    check_device(device)
     array, generated = pixels.as_image(image), generator(rng)
     noise, strength = (
         x if x is None else 0.0 if np.ndim(x) == 0 and x == 0 else number_between(name, x, 0, most)
@@ -103,7 +103,7 @@ def denoise(
     found = pixels.as_labels(array, is_asked) if is_asked or labels is None else None
     if found and not is_asked and len(found[0]) > 2 and (noise or 0) >= 1:  # That can only be a deviation.
         found = None
-    with Progress(progress) as report:
+    with on_device(device), Progress(progress) as report:
         if found:
             result = _of_labels(*found, noise, strength, Goal(0, _ATOL, None, np.inf, report), generated)
         elif strength is not None:

@@ -50,9 +50,12 @@ class Draws(Mapping[str, np.ndarray], Shown):
         self.method, self.engine, self.problems = result.method, result.engine, result.problems
         self.evaluations = result.evaluations
         self.findings = {name: value for name, value in result.findings.items() if not name.startswith("log_z")}
-        self.stats = {name: values.copy() for name, values in self._kept.stats.items()}
         self.blobs = {name: values.copy() for name, values in self._kept.blobs.items()}
         announce(self.problems)
+
+    @cached_property
+    def stats(self) -> dict[str, np.ndarray]:
+        return {name: values.copy() for name, values in self._kept.stats.items()}
 
     def __getitem__(self, name: str) -> np.ndarray:
         if name not in self._space.domains:

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from ulam.core.devices import on_device
 from ulam.core.errors import announce
 from ulam.core.estimate import Estimate
-from ulam.core.inputs import check_device, deadline_after, generator, number_between
+from ulam.core.inputs import deadline_after, generator, number_between
 from ulam.core.progress import Progress
 from ulam.independent.methods import Inversion
 from ulam.integrals import flat_space
@@ -57,10 +58,19 @@ def log_z(
     True
     """
     deadline, own = deadline_after(max_seconds), space_for(log_density, space, None)
-    check_device(device)
     generated = generator(rng)
-    job = job_for(log_density, own, method=method, init=init, args=args, kwargs=kwargs, rng=generated, workers=workers)
-    with Progress(progress) as report:
+    job = job_for(
+        log_density,
+        own,
+        method=method,
+        init=init,
+        args=args,
+        kwargs=kwargs,
+        rng=generated,
+        workers=workers,
+        device=device,
+    )
+    with on_device(device), Progress(progress) as report:
         goal = Goal.of(0, number_between("atol", atol), max_evaluations, deadline, report)
         if not (estimate := _integrated(job, goal, generated)):
             with Call(replace(job, is_thorough=True), driver.Goal(0), report, deadline) as call:

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from ulam.core.devices import on_device
 from ulam.core.errors import announce
 from ulam.core.estimate import Estimate, History
-from ulam.core.inputs import check_device, deadline_after, generator
+from ulam.core.inputs import deadline_after, generator
 from ulam.core.progress import Progress
 from ulam.integrals import flat_space
 from ulam.integration import ratios
@@ -64,12 +65,11 @@ def expect(
     1e-09
     """
     deadline = deadline_after(max_seconds)
-    check_device(device)
     check_workers(workers)
     own, generated = space_for(log_density, space, method), generator(rng)
     function = Pointwise.of("g", g, own, is_density=False, may_take_some=True)
     is_few = own.size == 1 if own.whole else own.size <= _FEW
-    with Progress(progress) as report, np.errstate(all="ignore"):
+    with on_device(device), Progress(progress) as report, np.errstate(all="ignore"):
         goal, estimate = Goal.of(rtol, atol, max_evaluations, deadline, report), None
         if method is None and is_few and not isinstance(log_density, Noisy | MarkovField):
             density = Pointwise.of("log_density", log_density, own, args, kwargs, is_density=True)
@@ -86,7 +86,7 @@ def expect(
             goal = goal._replace(most=goal.most and max(1, goal.most - density.evaluations))
         if estimate is None:
             options = {"method": method, "init": init, "args": args, "kwargs": kwargs, "workers": workers}
-            estimate = _over_draws(g, lambda: job_for(log_density, own, rng=generated, **options), goal)
+            estimate = _over_draws(g, lambda: job_for(log_density, own, rng=generated, device=device, **options), goal)
     announce(estimate.problems)
     return estimate
 
@@ -112,9 +112,9 @@ def _over_draws(g: Callable[..., Any], new_job: Callable[[], Job], goal: Goal) -
         total = banked + result.kept.worth
         growth = max(shortfall**2, 8 if "rare_event" in kinds and total < 100 * _FIRST_ESS else 0)
         room = (goal.most or budgets[result.engine == "python"]) / estimate.evaluations
-        if growth <= 1 or kinds - {"rare_event"} or room < 1.1 or goal.is_late:
+        if growth <= 1 or kinds - {"rare_event"} or room < 1.2 or goal.is_late:
             break
-        wanted = total * min(8, 1.1 * growth + 0.05, room / 1.05) - banked
+        wanted = total * min(8, 1.1 * growth + 0.05, room / 1.15) - banked
         if ess >= most_a_run:
             finished.append((ess, latest))
             job, result, wanted = new_job(), None, math.inf

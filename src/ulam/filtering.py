@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ulam.core import interrupts
+from ulam.core.devices import on_device
 from ulam.core.errors import InputError, Problem, announce
 from ulam.core.estimate import Estimate, rounded
 from ulam.core.inputs import check_device, generator, real_array, whole_number
@@ -19,6 +20,7 @@ from ulam.engine import random
 from ulam.engine.batch import why_slower
 from ulam.filters import hindsight, verdict
 from ulam.filters.dynamics import Dynamics
+from ulam.filters.gpu import GpuSwarm
 from ulam.filters.model import StateSpace
 from ulam.filters.observations import Observations
 from ulam.filters.swarm import Swarm
@@ -50,7 +52,7 @@ def particle_filter(
         particles: How many in all.
         rng: Whatever `numpy.random.default_rng` takes.
         progress: Whether to show a bar once a second has passed. By default, on a terminal or in a notebook.
-        device: `"cpu"`.
+        device: `"cpu"` or `"gpu"`.
 
     >>> import ulam
     >>> walk = ulam.StateSpace(
@@ -64,7 +66,9 @@ def particle_filter(
     check_device(device)
     if not isinstance(model, StateSpace):
         raise InputError(f"model must be a ulam.StateSpace(initial, transition, log_likelihood), but is {model!r:.60}.")
-    result = Filtered(model, whole_number("particles", particles, least=2), random.keys(generator(rng), 1)[0], progress)
+    result = Filtered(
+        model, whole_number("particles", particles, least=2), random.keys(generator(rng), 1)[0], progress, device
+    )
     result._take(Observations.of(observations))
     return result
 
@@ -97,7 +101,10 @@ class Filtered(Shown):
     Only the latest particles are kept: `quantile` and `smooth` run the filter again, with the same random numbers.
     """
 
-    def __init__(self, model: StateSpace, particles: int, key: np.ndarray, progress: bool | None) -> None:
+    def __init__(
+        self, model: StateSpace, particles: int, key: np.ndarray, progress: bool | None, device: str | None
+    ) -> None:
+        self._device, self._kind = device, GpuSwarm if device == "gpu" else Swarm
         self._model, self.particles, self._key, self._progress = model, particles, key, progress
         self._swarm: Swarm | None = None
         self._stretches: list[_Stretch] = []
@@ -122,7 +129,7 @@ class Filtered(Shown):
         dynamics = Dynamics(self._model, len(self._ess), observations, states)
         stretch = _Stretch(before if before and before.same_as(dynamics) else dynamics, observations)
         _check_room("A filter", f"{self.particles:,} particles", self.particles * (2 * math.prod(dynamics.shape) + 6))
-        swarm = swarm or Swarm(self.particles, math.prod(dynamics.shape), self._key)
+        swarm = swarm or self._kind(self.particles, math.prod(dynamics.shape), self._key)
         block, ess = np.empty((1 + _BLOCK // swarm.now.tallies.size, *swarm.now.tallies.shape)), list[float]()
         moments, tribes = [], []
         swarm.follow(dynamics, observations.rows[0])
@@ -153,12 +160,12 @@ class Filtered(Shown):
 
     @contextmanager
     def _working(self) -> Iterator[Progress]:
-        with Progress(self._progress) as report, interrupts.noted(), np.errstate(all="ignore"):
+        with on_device(self._device), Progress(self._progress) as report, interrupts.noted(), np.errstate(all="ignore"):
             yield report
 
     def _again(self, report: Progress, stage: str, number: int = 0, runs: int = 1) -> Iterator[Swarm]:
         """The swarm at each time. Run number 0 is the one that gave the result."""
-        swarm = Swarm(self.particles, math.prod(self._shape), self._key ^ np.uint32(number))
+        swarm = self._kind(self.particles, math.prod(self._shape), self._key ^ np.uint32(number))
         for dynamics, observations in self._stretches:
             swarm.follow(dynamics, observations.rows[0])
             for y, seen in zip(observations.rows, observations.is_seen.tolist()):

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from ulam.core.devices import on_device
 from ulam.core.errors import InputError, Problem, announce
 from ulam.core.estimate import Estimate
-from ulam.core.inputs import check_device, deadline_after, generator
+from ulam.core.inputs import deadline_after, generator
 from ulam.core.progress import Progress
 from ulam.core.space import Point, Space
 from ulam.exact.search import usable
@@ -64,14 +65,13 @@ def integrate(
     """
     deadline = deadline_after(max_seconds)
     check_method(method)
-    check_device(device)
     check_workers(workers)
     if any(isinstance(item, tuple | list) for item in (space.values() if isinstance(space, Mapping) else [space])):
         raise InputError(f"The space must be made of domains, as in ulam.interval(0, 1), but is {space!r:.60}.")
     own = Space(space)
-    function = Pointwise.of("f", f, own, args, kwargs, is_density=False)
     seed = generator(rng).integers(2**63)
-    with Progress(progress) as report, np.errstate(all="ignore"):
+    with on_device(device), Progress(progress) as report, np.errstate(all="ignore"):
+        function = Pointwise.of("f", f, own, args, kwargs, is_density=False)
         goal = Goal.of(rtol, atol, max_evaluations, deadline, report)
 
         def work() -> Estimate:

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ulam.core.devices import on_device
 from ulam.core.errors import InputError, Problem, announce
 from ulam.core.estimate import Estimate
-from ulam.core.inputs import check_device, deadline_after, generator, number_between, path_to_read
+from ulam.core.inputs import deadline_after, generator, number_between, path_to_read
 from ulam.core.progress import Progress
 from ulam.fields import building
 from ulam.fields.exact import Elimination
@@ -108,8 +109,7 @@ class MarkovField:
         It is exact if the field is narrow enough for variable elimination, unless `method=ulam.Gibbs()`.
         """
         deadline, generated = deadline_after(max_seconds), generator(rng)
-        check_device(device)
-        with Progress(progress) as report:
+        with on_device(device), Progress(progress) as report:
             goal = Goal.of(0, number_between("atol", atol), max_evaluations, deadline, report)
             if elimination := self._elimination(method):
                 return elimination.marginals()

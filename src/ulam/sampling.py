@@ -23,7 +23,7 @@ from ulam.mcmc.methods import SMC, Gibbs
 from ulam.mcmc.sampler import CHAINS
 from ulam.runs.call import Call
 from ulam.runs.checkpoint import Checkpoint
-from ulam.runs.choice import AnyMethod
+from ulam.runs.choice import MOST_CHAINS, AnyMethod
 from ulam.runs.job import Job
 from ulam.targets.calls import Caller, Opaque
 from ulam.targets.workers import check_workers
@@ -74,7 +74,7 @@ def sample(
         progress: Whether to show a bar once a second has passed. By default, on a terminal or in a notebook.
         workers: For a density that is called in Python: a number of processes, or an executor, to share the calls.
         checkpoint: A file to save the run in as it goes. If it holds a run already, that is carried on.
-        device: `"cpu"`.
+        device: `"cpu"` or `"gpu"`. A GPU chooses its own number of chains.
         max_seconds: Stop after about this long, with the draws so far. Ctrl-C does the same.
 
     >>> import ulam
@@ -84,7 +84,6 @@ def sample(
     True
     """
     deadline = deadline_after(max_seconds)
-    check_device(device)
     ess = number_between("ess", ess)
     draws = None if draws is None else whole_number("draws", draws)
     saver = None if checkpoint is None else Checkpoint(as_path("checkpoint", checkpoint))
@@ -100,6 +99,7 @@ def sample(
         rng=rng,
         workers=workers,
         chains=chains,
+        device=device,
     )
     job = replace(
         job,
@@ -107,7 +107,7 @@ def sample(
         thin=1 if thin is None else whole_number("thin", thin),
         checkpoint=saver,
     )
-    check_room(job.caller.user.space, len(job.keys), draws=draws, ess=ess)
+    check_room(job.caller.user.space, CHAINS if job.has_spare_keys else len(job.keys), draws=draws, ess=ess)
     if isinstance(method, SMC) and warmup is not None:
         raise InputError("SMC takes as long to tune as it needs, so it has no use for warmup. Leave that out.")
     goal = Goal(ess, draws, remedies=warmup is None)
@@ -135,25 +135,30 @@ def job_for(
     kwargs: Any,
     rng: Any,
     workers: Any,
+    device: str | None,
     chains: int | None = None,
 ) -> Job:
     if not isinstance(method, AnyMethod | None):
         raise InputError(f"method must be None or one such as ulam.NUTS() or ulam.Ensemble(), but is {method!r}.")
     check_workers(workers)
+    check_device(device)
     if (factors := factors_of(log_density)) and (args or kwargs):
         raise InputError("A MarkovField takes no args or kwargs. Put the data in its tables, or observe it.")
     caller = Caller.of("log_density", field.as_function(factors) if factors else log_density, space, args, kwargs)
-    chains = _count_chains(chains, space.given_starts(init))
-    check_room(space, chains)
+    starts, generated = space.given_starts(init), generator(rng)
+    is_open = device == "gpu" and chains is None and len(starts) == 1
+    check_room(space, chains := _count_chains(chains, starts))
     return Job(
         caller,
         is_opaque=isinstance(log_density, Opaque),
         method=method,
         init=copy.deepcopy(init),
-        keys=random.keys(generator(rng), chains),
+        keys=random.keys(generated, MOST_CHAINS if is_open else chains),
         is_seeded=rng is not None,
         workers=workers,
         factors=factors,
+        device=device or "cpu",
+        has_spare_keys=is_open,
     )
 
 

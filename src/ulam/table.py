@@ -86,7 +86,7 @@ class Table(Shown):
         )
 
     def __repr__(self) -> str:
-        return str(self._sheet())
+        return self._sheet().text(str.ljust)
 
     def _case(self, k: int) -> list[str]:
         return [

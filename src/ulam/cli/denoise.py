@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 import ulam
-from ulam.cli.options import Json, Plot, Seed, number
+from ulam.cli.options import Device, Json, Plot, Seed, number
 from ulam.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -35,6 +35,7 @@ def denoise(
         Path | None, Option(metavar="FILE", help="Save the figures in a .csv or .json file; or stands for OUT.")
     ] = None,
     plot: Plot = None,
+    device: Device = None,
     seed: Seed = None,
     as_json: Json = False,
 ) -> None:
@@ -58,7 +59,7 @@ def denoise(
     if is_in_place and not overwrite:
         raise InputError(f"OUT is the input, {noisy}. Name another file, or pass --overwrite.")
     pictures.check_holds(path := clean.resolve() if is_in_place else outputs.claim("OUT", clean), picture)
-    result, image = _cleaned(picture, noise=noise, strength=strength, labels=labels, rng=seed)
+    result, image = _cleaned(picture, noise=noise, strength=strength, labels=labels, rng=seed, device=device)
     pictures.write(path, image)
     facts = {
         "image": str(clean),

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 import ulam
-from ulam.cli.options import Json, MaxSeconds, Out, Plot, Seed, number
+from ulam.cli.options import Device, Json, MaxSeconds, Out, Plot, Seed, number
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -23,6 +23,7 @@ def field(
     max_seconds: MaxSeconds = None,
     out: Out = None,
     plot: Plot = None,
+    device: Device = None,
     seed: Seed = None,
     as_json: Json = False,
 ) -> None:
@@ -45,14 +46,14 @@ def field(
         "rng": np.random.default_rng(seed),
         "max_seconds": max_seconds and max_seconds / (1 + log_z + most_probable),
     }
-    marginals, sizes = law.marginals(atol=atol, **options), law.sizes
+    marginals, sizes = law.marginals(atol=atol, device=device, **options), law.sizes
     facts: dict[str, Any] = {"sizes": sizes, "marginals": {"value": marginals.value, "error": marginals.error}}
     lines, problems = (
         [repr(law), f"No marginal has an error above {marginals.error.max():.2g}."],
         list(marginals.problems),
     )
     if log_z:
-        constant = ulam.log_z(law, **options)
+        constant = ulam.log_z(law, device=device, **options)
         facts["log_z"] = facts_of(constant)
         lines.append(f"log Z = {constant}")
         problems += constant.problems

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 import ulam
-from ulam.cli.options import Json, MaxSeconds, Out, Plot, Seed, count, number
+from ulam.cli.options import Device, Json, MaxSeconds, Out, Plot, Seed, count, number
 from ulam.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ def integrate(
     max_seconds: MaxSeconds = None,
     out: Out = None,
     plot: Plot = None,
+    device: Device = None,
     seed: Seed = None,
     as_json: Json = False,
 ) -> None:
@@ -50,6 +51,7 @@ def integrate(
         max_evaluations=max_evaluations,
         max_seconds=max_seconds,
         rng=seed,
+        device=device,
     )
     text = Sheet(str(estimate), problems=estimate.problems or None)
     outputs.deliver(text, lambda: facts_of(estimate), estimate.problems, estimate.plot, row_of(estimate))

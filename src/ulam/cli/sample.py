@@ -11,7 +11,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import ulam
-from ulam.cli.options import Json, MaxSeconds, Plot, Seed, count
+from ulam.cli.options import Device, Json, MaxSeconds, Plot, Seed, count
 from ulam.core.errors import InputError, WorkerError
 
 
@@ -32,6 +32,7 @@ def sample(
         Option(metavar="FILE", help="Save the run (.nc), its draws (.csv), its report (.html) or its summary (.json)."),
     ] = None,
     plot: Plot = None,
+    device: Device = None,
     seed: Seed = None,
     as_json: Json = False,
 ) -> None:
@@ -70,6 +71,7 @@ def sample(
             workers=workers,
             checkpoint=checkpoint,
             rng=seed,
+            device=device,
             **{name: names[name] for name in ("init", "args", "kwargs", "method") if name in names},
         )
     runs.deliver(outputs, result, str(result))

@@ -46,8 +46,8 @@ def deadline_after(max_seconds: float | None) -> float:
 
 
 def check_device(device: Any) -> None:
-    if device not in (None, "cpu"):
-        raise InputError(f"device must be 'cpu', but is {device!r}.")
+    if device not in (None, "cpu", "gpu"):
+        raise InputError(f"device must be 'cpu' or 'gpu', but is {device!r}.")
 
 
 def signature_of(function: Any) -> inspect.Signature:

@@ -22,10 +22,12 @@ class Sheet(NamedTuple):
         return [f"Problem ({problem.kind}): {problem}" for problem in self.problems] or ["No problems found."]
 
     def __str__(self) -> str:
+        return self.text(str.rjust)
+
+    def text(self, align: Callable[[str, int], str]) -> str:
         widths = [max(map(len, column)) for column in zip(*self.rows)]
         table = [
-            "  ".join([label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip()
-            for label, *cells in self.rows
+            "  ".join([label.ljust(widths[0]), *map(align, cells, widths[1:])]).rstrip() for label, *cells in self.rows
         ]
         verdict = [textwrap.fill(line, 100, subsequent_indent="  ") for line in self.verdict]
         return "\n\n".join("\n".join(part) for part in (self.heading.splitlines(), table, verdict) if part)

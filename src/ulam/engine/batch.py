@@ -7,19 +7,20 @@ from typing import Any
 import jax
 import numpy as np
 
+from ulam.core.devices import gpu_device, is_on_gpu
 from ulam.core.errors import InputError
 from ulam.core.threads import for_each
-from ulam.engine import graph, lanes, xla
+from ulam.engine import gpu, graph, lanes, xla
 
 _LARGE = 1 << 18  # numbers, which take longer to copy than a thread takes to wake
 
 
 def requested_engine() -> str:
-    """The back end to try first: lanes, unless `ULAM_ENGINE` says otherwise."""
+    """The back end to try first: lanes, unless `ULAM_ENGINE` says otherwise. After it comes any GPU in use."""
     name = os.environ.get("ULAM_ENGINE") or "lanes"
     if name not in ("lanes", "xla"):
         raise InputError(f"ULAM_ENGINE must be 'lanes' or 'xla', but is {name!r}. Correct or unset it.")
-    return name
+    return f"{name} on {gpu_device()}" if is_on_gpu() else name
 
 
 def why_slower(engine: str, reason: str) -> list[str]:
@@ -32,7 +33,8 @@ class Batched:
 
     `shared` and `own` are trees of arrays; the examples give their shapes and types, `own` with a leading batch axis
     of any length. The function runs on lanes if it can, and else on XLA, with the cause in `reason`. A batch
-    of at most `alone` runs on the calling thread, since waking another takes about 50 µs.
+    of at most `alone` runs on the calling thread, since waking another takes about 50 µs. On a GPU, a function that
+    `is_wide` has work for many threads in each element; by default its graph tells.
 
     >>> scale = Batched(lambda factor, x: factor * x.sum(), 2.0, np.ones((1, 3)))
     >>> scale(10.0, np.arange(6.0).reshape(2, 3)), scale.engine
@@ -48,23 +50,40 @@ class Batched:
         engine: str | None = None,
         width: int = lanes.WIDTH,
         alone: float = 0,
+        is_wide: bool | None = None,
     ) -> None:
-        self.engine = engine or requested_engine()
+        self.engine, _, device = (engine or requested_engine()).partition(" on ")
         self.reason = "" if self.engine == "lanes" else "it was asked for"
         self._run: Callable[..., list[np.ndarray]]
         one = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), own)
         traced, self._result = graph.trace(function, shared, one)
+        structure, count = jax.tree.structure((shared, own)), len(jax.tree.leaves(shared))
+
+        def on_leaves(shared: list[Any], own: list[Any]) -> list[Any]:
+            return jax.tree.leaves(function(*jax.tree.unflatten(structure, [*shared, *own])))
+
+        if device:
+            self._run = runner = gpu.Runner(on_leaves, traced, count, width, self.engine == "xla" or is_wide)
+            self.engine, self.reason = runner.engine, runner.reason
+            return
         if self.engine == "lanes":
             try:
-                self._run = lanes.Runner(traced, len(jax.tree.leaves(shared)), width, alone)
+                self._run = lanes.Runner(traced, count, width, alone)
             except lanes.Unsupported as cause:
                 self.engine, self.reason = "xla", str(cause)
         if self.engine == "xla":
-            self._run = xla.Runner(function, jax.tree.structure((shared, own)))
+            self._run = xla.Runner(on_leaves)
 
     def __call__(self, shared: Any, own: Any, is_brief: bool = False, rows: int | None = None) -> Any:
         """A call that `is_brief` stays on the calling thread. Of each matrix, only the first `rows` are returned."""
         return self._result.unflatten(self._run(jax.tree.leaves(shared), jax.tree.leaves(own), is_brief, rows))
+
+    def on_device(self, shared: Any, own: Any) -> Any:
+        """The same, but on a GPU the results stay there, if the batch suits it as it is."""
+        leaves = jax.tree.leaves(shared), jax.tree.leaves(own)
+        if isinstance(self._run, gpu.Runner) and self._run.takes(len(leaves[1][0])):
+            return self._result.unflatten(self._run.on_device(*leaves))
+        return self(shared, own)
 
     def jumbled(self, shared: Any, own: Any) -> np.ndarray:
         """All numbers of the one result, in whatever fixed order needs no copy. The batch must fill its lanes."""

@@ -1,6 +1,7 @@
 """JAX programs as plain data. Only this module and `closure` read jaxprs, whose form varies with JAX's version."""
 
 import hashlib
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -38,6 +39,13 @@ class Graph:
     inputs: list[Variable]
     equations: list[Equation]
     outputs: list[Variable]
+
+    @property
+    def widest(self) -> int:
+        """The most numbers that go into one sum or one product of matrices."""
+        sums = (e for e in self.equations if e.primitive in ("reduce_sum", "dot_general"))
+        inner = (g for e in self.equations for g in jax.tree.leaves([*e.params.values()]) if isinstance(g, Graph))
+        return max([0, *(math.prod(v.shape) for e in sums for v in e.inputs), *(g.widest for g in inner)])
 
     @cached_property
     def key(self) -> Hashable:

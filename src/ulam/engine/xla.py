@@ -18,10 +18,7 @@ class Runner:
     On a CPU `vmap` gains next to nothing, and it would make every branch and loop copy all that it carries.
     """
 
-    def __init__(self, function: Callable[[Any, Any], Any], arguments: Any) -> None:
-        def one(shared: list[Any], own: list[Any]) -> list[Any]:
-            return jax.tree.leaves(function(*arguments.unflatten([*shared, *own])))
-
+    def __init__(self, one: Callable[[list[Any], list[Any]], list[Any]]) -> None:
         self._one = jax.jit(one)
         self._block = jax.jit(lambda shared, own: jax.lax.map(lambda row: one(shared, row), own))
 
@@ -31,7 +28,7 @@ class Runner:
         count = len(own[0])
         size = _BLOCK if count >= 4 * _BLOCK else 1
         with jax.enable_x64(True):
-            shared = jax.device_put(shared)
+            shared = jax.device_put(shared, processor := jax.local_devices(backend="cpu")[0])
 
         def piece(start: int) -> list[np.ndarray]:
             if size == 1:
@@ -40,7 +37,7 @@ class Runner:
             return [np.asarray(leaf) for leaf in self._block(shared, [leaf[places] for leaf in own])]
 
         def work(share: range) -> list[list[np.ndarray]]:
-            with jax.enable_x64(True):  # The switch is per thread.
+            with jax.enable_x64(True), jax.default_device(processor):  # The switches are per thread.
                 return [piece(k * size) for k in share]
 
         pieces = [piece for share in in_parallel(work, shares(-(-count // size))) for piece in share]

@@ -54,10 +54,10 @@ def _advance(move: Callable[..., Any], shared: Any, own: Any) -> Strands:
 
     numbers = first + jnp.arange(length)
     states, logs = lax.scan(one, None, numbers)[1]
-    return Strands(states, *weigh(*_carried(clock, numbers, weights, tally), logs, states))
+    return Strands(states, *weigh(*carried(clock, numbers, weights, tally), logs, states))
 
 
-def _carried(clock: Clock, numbers: Any, weights: Any, tally: Any) -> tuple[Any, Any]:
+def carried(clock: Clock, numbers: Any, weights: Any, tally: Any) -> tuple[Any, Any]:
     """The old weights, and the log of a scale that makes them sum to 1. Spare places have none."""
     xp, (_, _, resamples, count) = weights.__array_namespace__(), clock.counts
     return (
@@ -71,6 +71,14 @@ class Swarm:
 
     def __init__(self, count: int, size: int, key: np.ndarray) -> None:
         self.count, self._key = count, key
+        self._lay_out(size)
+        self._resamples = True  # That is how the first particles get equal weights.
+        self._uniforms: list[float] = []
+        self.time, self.ess, self.log_likelihood, self._log_total = 0, 0.0, 0.0, 0.0
+        self.tribes, self.problems = Tribes(count), dict[str, Problem]()
+
+    def _lay_out(self, size: int) -> None:
+        count = self.count
         room = 1 << (count - 1).bit_length()  # Sizes are rounded up, so that many counts share compiled code.
         self.length = max(
             1, min(_LONGEST_STRAND, 1 << room.bit_length() // 2 >> (room < 64), 1 << (4096 // size).bit_length() >> 1)
@@ -85,20 +93,18 @@ class Swarm:
         ]
         # Slicing at every step would take as long as the arithmetic.
         self._views = [(side.weights.mT, side.tallies[:, LOG_TOTAL, :, None]) for side in self._sides]
-        self._totals = [side.tallies[:, : LOG_FAULTS + 1] for side in self._sides]
         for array in self._sides[0]:
             array.fill(0)
         self._ancestors = np.zeros(self._room[0][:, :, 0].size, np.int64)
-        self._resamples = True  # That is how the first particles get equal weights.
-        self._uniforms: list[float] = []
-        self.time, self.ess, self.log_likelihood, self._log_total = 0, 0.0, 0.0, 0.0
-        self.tribes, self.problems = Tribes(count), dict[str, Problem]()
 
     def follow(self, dynamics: Dynamics, y: np.ndarray) -> None:
         """Take the next steps under these dynamics, with observations like `y`."""
         self._dynamics, self.engine, self.reason = dynamics, "python", dynamics.reason
         self._clock = Clock(np.full(4, self.count), np.zeros(()), np.array(y), self._key, self._ancestors)
-        self._calls = [self._in_python] * 2
+        self._compile()
+
+    def _compile(self) -> None:
+        dynamics, y, self._calls = self._dynamics, self._clock.y, [self._in_python] * 2
         if dynamics.reason:
             return
         alone = _WORTH_THREADS // (dynamics.work + 20) // self.length
@@ -126,12 +132,12 @@ class Swarm:
         return stored.swapaxes(1, 2).reshape(len(stored), stored.shape[2], -1)[..., : self._strands]
 
     def states(self) -> np.ndarray:
-        return ungrouped(self.now.states).reshape(-1, self.now.states.shape[2])[: self.count]
+        return self._by_strand(self.now.states).reshape(-1, self.now.states.shape[2])[: self.count]
 
     def some(self) -> np.ndarray:
         """A few states that have weight."""
         group = self.now.tallies[:, LOG_TOTAL].max(axis=1).argmax(keepdims=True)
-        states, weights = (ungrouped(array[group]) for array in self.now[:2])
+        states, weights = (self._by_strand(np.asarray(array)[group]) for array in self.now[:2])
         return states[weights > 0][:4]
 
     def weights(self) -> np.ndarray:
@@ -140,7 +146,7 @@ class Swarm:
 
     def parents(self) -> np.ndarray | None:
         """Of the next step's particles, unless each is its own."""
-        return self._ancestors[: self.count].copy() if self._resamples else None
+        return np.array(self._ancestors)[: self.count] if self._resamples else None
 
     def likelihood_error(self) -> float:
         return self.tribes.error(np.ones(self.count) if self._resamples else self.weights())
@@ -163,9 +169,12 @@ class Swarm:
         self._log_total, self.log_likelihood = log_total, self.log_likelihood + gain
         self._resamples = self.ess < self.count / 2
         if self._resamples:
-            totals = offspring(self.weights(), self.count, self._uniform())
-            ancestors(totals, out=self._ancestors[: self.count])
-            self.tribes.follow(totals, self.ess)
+            self._resample()
+
+    def _resample(self) -> None:
+        totals = offspring(self.weights(), self.count, self._uniform())
+        ancestors(totals, out=self._ancestors[: self.count])
+        self.tribes.follow(totals, self.ess)
 
     def _uniform(self) -> float:
         if self.time >= len(self._uniforms):
@@ -174,12 +183,18 @@ class Swarm:
 
     def _attempt(self) -> list[float]:
         self._calls[self.time & 1]()
-        return np.logaddexp.reduce(self._totals[~self.time & 1], axis=(0, 2)).tolist()
+        return self._summed(self._sides[~self.time & 1])
+
+    def _summed(self, new: Strands) -> list[float]:
+        return np.logaddexp.reduce(new.tallies[:, : LOG_FAULTS + 1], axis=(0, 2)).tolist()
+
+    def _by_strand(self, array: np.ndarray) -> np.ndarray:
+        return ungrouped(array)
 
     def _in_python(self) -> None:
         clock, new, (t, is_seen, resamples, _) = self._clock, self._sides[~self.time & 1], self._clock.counts.tolist()
         numbers = ungrouped(self._firsts)[:, None] + np.arange(self.length)
-        weights, log_scale = _carried(clock, numbers, ungrouped(self.now.weights), ungrouped(self.now.tallies))
+        weights, log_scale = carried(clock, numbers, ungrouped(self.now.weights), ungrouped(self.now.tallies))
         alive, x = np.flatnonzero(weights), self.states()
         states, logs = np.zeros((weights.size, x.shape[1])), np.zeros(weights.size)
         rng = np.random.default_rng([*self._key.tolist(), 1 + t])
@@ -195,8 +210,10 @@ class Swarm:
         places = ungrouped(new.tallies)[:, FAULTY].astype(int)
         strand = int(places.argmax())
         k = strand * self.length + places[strand]
-        before = self.states()[self._ancestors[k] if self._clock.counts[2] else k]
-        problem = self._dynamics.explain(before, ungrouped(new.states)[strand, places[strand]], y, self.time, is_seen)
+        before = self.states()[np.asarray(self._ancestors)[k] if self._clock.counts[2] else k]
+        problem = self._dynamics.explain(
+            before, self._by_strand(new.states)[strand, places[strand]], y, self.time, is_seen
+        )
         if problem and is_total:
             raise InputError(f"No particle is left: {problem.message.partition('. Such')[0]}. Mend the formula.")
         if problem:

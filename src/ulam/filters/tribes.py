@@ -30,7 +30,7 @@ class Tribes:
     def follow(self, totals: np.ndarray, ess: float) -> None:
         """Given `offspring` of particles with this ESS."""
         turn, age = divmod(self._generations, _GENERATIONS)
-        self._ends = ends = totals[self._ends]
+        self._ends = ends = np.array(totals[self._ends])
         self._generations, self._wear, self.recent = self._generations + 1, self._wear + 1 / ess, ends[1 + turn % 2]
         if age == _GENERATIONS - 1:
             self.recent, ends[1 + turn % 2] = self.recent.copy(), self._equal

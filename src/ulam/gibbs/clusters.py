@@ -10,7 +10,8 @@ import numpy as np
 from jax import Array, lax
 
 from ulam.engine import random
-from ulam.gibbs.model import Stream, at, only_if, put
+from ulam.engine.arrays import at, only_if, put
+from ulam.gibbs.model import Stream
 
 _FEW = 0.1  # the share of the couplings that may be against agreement
 

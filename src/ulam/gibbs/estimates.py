@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from ulam.core.devices import CROWD, is_on_gpu
 from ulam.core.errors import Problem
 from ulam.core.estimate import Estimate, History
 from ulam.engine import random
 from ulam.fields.factors import Factors
-from ulam.gibbs.field import Field, FieldDensity
+from ulam.gibbs.field import FEWEST_COLOURED, Field, FieldDensity
 from ulam.gibbs.ladder import OUTSIDE
 from ulam.gibbs.sampler import Sweeps
 from ulam.gibbs.tuning import Chains
@@ -28,6 +29,7 @@ _LEAST_OVERLAP = 0.05  # the share of swaps that are taken, in every gap
 def marginals(factors: Factors, goal: Goal, rng: np.random.Generator) -> Estimate:
     """The means of the conditional laws that the sweeps draw from."""
     model, count = Field(FieldDensity(factors)), CHAINS << sum(factors.unary.size <= size for size in _SMALL)
+    count = CROWD if is_on_gpu() and len(factors.sizes) < FEWEST_COLOURED else count
     sampler = Sweeps(model, 0.25 / (goal.atol or 1) ** 2, 0, tallies=True)
     chains = sampler.start(sampler.blank(model.density.starts(None, count, rng), random.keys(rng, count), None))
     return _refine(sampler, chains, goal, "a marginal", lambda chains: _read_marginals(model, chains))[0]

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 import jax.numpy as jnp
 import numpy as np
 
+from ulam.core.devices import is_on_gpu
 from ulam.core.domains import Integers
 from ulam.core.errors import InputError, Problem
 from ulam.core.recent import Recent
@@ -14,12 +15,14 @@ from ulam.core.space import Point, Space
 from ulam.engine.batch import requested_engine
 from ulam.fields.factors import Factors
 from ulam.gibbs import blocks, clusters, potts, tables
+from ulam.gibbs.colouring import colours_of
 from ulam.gibbs.model import Moves
 from ulam.targets.density import Density, Witness
 from ulam.targets.function import UserFunction
 from ulam.targets.starts import Starts, level_starts
 
 _kernels: Recent[Any] = Recent(64)
+FEWEST_COLOURED = 4096  # variables, from which a GPU draws all those of one colour at once
 _FIRM = 1e6  # how many times the widest table's range a broken zero costs at the coldest level
 _MOST_WEIGHTS = 1 << 21  # of all levels; more would be slower to read than to compute
 _MOST_PRECISE = 1 << 22  # tallies of all chains, beyond which they are kept in single precision
@@ -49,7 +52,7 @@ class FieldDensity(Density):
 
     @property
     def engine(self) -> str:
-        return requested_engine()
+        return requested_engine().partition(" ")[0]
 
     @property
     def means(self) -> NoReturn:
@@ -123,6 +126,12 @@ class Field:
     def _potts(self) -> tuple[clusters.Bonds, float] | None:
         return self._lowered("bonds", lambda: potts.bonds_of(self._factors))
 
+    @cached_property
+    def _colours(self) -> np.ndarray | None:
+        if not (is_on_gpu() and len(self.is_free) >= FEWEST_COLOURED and (found := self._potts)):
+            return None
+        return self._lowered("colours", lambda: colours_of(potts.matrix_of(found[0])))
+
     @property
     def _plain(self) -> tuple[tables.Script, float]:
         return self._lowered("script", lambda: tables.plain_script(self._factors))
@@ -130,7 +139,7 @@ class Field:
     @cached_property
     def aids(self) -> tuple[str, ...]:
         factors = len(self.is_free) + sum(len(group.scopes) for group in self._factors.groups)
-        has_clusters = bool(self._potts and clusters.clusters_pay(self._potts[0]))
+        has_clusters = bool(self._potts and self._colours is None and clusters.clusters_pay(self._potts[0]))
         return ("clusters",) * has_clusters + ("blocks",) * bool(factors <= blocks.MOST_FACTORS and self.is_free.any())
 
     def _is_potts(self, aid: str) -> bool:
@@ -142,13 +151,16 @@ class Field:
             bonds, _ = self._potts
             fits = rungs == 1 or 0 < rungs * (count * k + 2 * len(bonds.edges)) <= _MOST_WEIGHTS
             multiplies = fits and self._lowered("multiplies", lambda: potts.can_multiply(bonds))
-            if multiplies and rungs == 1:
-                rows = self._lowered("weights", lambda: potts.weighed(potts.rows_of(bonds, self.is_free), np.ones(1)))
-            else:
-                rows = self._lowered("logs", lambda: potts.rows_of(bonds, self.is_free))
+            is_coloured, are_weights = self._colours is not None, multiplies and rungs == 1
+
+            def make_rows() -> tuple[potts.Rows, ...]:
+                logs = potts.rows_of(bonds, self.is_free, self._colours)
+                return potts.weighed(logs, np.ones(1)) if are_weights else logs
+
+            rows = self._lowered(("rows", are_weights, is_coloured), make_rows)
             each = (len(bonds.edges) / 2 + count * (0.5 if multiplies else 2)) * (1 if k == 2 else k / 2)
-            cost = each + len(bonds.edges) / 2 * (rungs > 1)
-            form, data = potts.Potts(k, multiplies, bool(aid), tallies), potts.Network(rows, bonds)
+            cost = (each + len(bonds.edges) / 2 * (rungs > 1)) / (20 if is_coloured else 1)
+            form, data = potts.Potts(k, multiplies, bool(aid), tallies, is_coloured), potts.Network(rows, bonds)
             return Moves(form, data, cost + 15 * (len(bonds.edges) + count) * bool(aid))
         script, room, is_exact = self._lowered("blocks", self._blocks) if aid else (self._plain[0], 0, False)
         form_of_tables = tables.Tables(len(self._plain[0].layout.offsets), k, room, tallies)

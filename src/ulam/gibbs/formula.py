@@ -11,9 +11,10 @@ from jax import Array, lax
 from ulam.core.errors import Problem
 from ulam.core.space import Space
 from ulam.engine import Host, call_host, random
+from ulam.engine.arrays import at, only_if, put
 from ulam.gibbs import held, reals
 from ulam.gibbs.ladder import OUTSIDE
-from ulam.gibbs.model import Level, Moves, Stream, at, only_if, put
+from ulam.gibbs.model import Level, Moves, Stream
 from ulam.mcmc import verdict
 from ulam.targets.compiled import Compiled
 from ulam.targets.density import Density

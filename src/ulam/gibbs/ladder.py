@@ -3,6 +3,7 @@
 Each chain is a ladder of its own, so chains stay independent. Level 0 is the target. A ladder of one is a plain chain.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,10 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ulam.core.devices import is_on_gpu
 from ulam.engine import Batched, random
+from ulam.engine.arrays import at, put
 from ulam.engine.batch import grouped, regroup, requested_engine, ungrouped
 from ulam.engine.lanes import WIDTH
-from ulam.gibbs.model import Form, Level, Model, Moves, Stream, at, only_if, put
+from ulam.gibbs.model import Form, Level, Model, Moves, Stream
 
 OUTSIDE = -1e300  # the first term of a state that only the reference allows
 
@@ -120,11 +123,16 @@ def run(form: Form, capacity: int, shared: Any, own: Any) -> tuple[Ladder, Recor
             new = (ladder.states, form.terms(data, ladder.states)[None]) if rungs == 1 else (ladder.states[0], terms)
             return Records(*(put(stack, row, each) for stack, each in zip(records, new))), row + 1, span.every
 
-        return ladder, *only_if(due == 1, record, (records, row, due - 1))
+        records, row, due = lax.cond(due == 1, record, lambda: (records, row, due - 1))
+        return ladder, records, row, due
 
     states = start.states
     records = Records(jnp.zeros((capacity, states.shape[-1]), states.dtype), jnp.zeros((capacity, rungs, 2)))
     return lax.fori_loop(0, span.count, sweep, (start, records, jnp.int64(0), span.due))[:2]
+
+
+# One makes the sweeps of the span as it then is, and fills in their records. The other gives the ladders at the end.
+type _Calls = tuple[Callable[[Records], None], Callable[[], Ladder]]
 
 
 class Kernel:
@@ -142,6 +150,7 @@ class Kernel:
             (leaf.shape[k:], leaf.dtype) for k, part in enumerate(arguments) for leaf in jax.tree.leaves(part)
         )
         options: dict[str, Any] = {"engine": "lanes", "alone": np.inf} if is_in_python else {}
+        self._is_on_gpu, options["is_wide"] = is_on_gpu(), getattr(moves.form, "is_coloured", False)
         self._batched = model.density.kernel(
             (type(moves.form).__name__, moves.form, layout, self._width, requested_engine()),
             lambda: Batched(partial(run, moves.form, self._capacity), *arguments, width=self._width, **options),
@@ -156,23 +165,41 @@ class Kernel:
         chains, _, size = ladder.states.shape
         total = max(0, (span.count - span.due) // span.every + 1)
         found = Records(np.empty((chains, total, size), ladder.states.dtype), np.empty((chains, total, self._rungs, 2)))
-        keys, working = jax.tree.map(self._in_lanes, self._own(ladder))
-        latest = Records(*(grouped(chains, (self._capacity, *x.shape[2:]), x.dtype, self._width) for x in found))
         part = Span(*(np.array(number, np.int64) for number in span))
-        call = self._batched.bound((*self._shared, part), (keys, working), (working, latest))
+        call, result = (self._on_gpu if self._is_on_gpu else self._in_place)(ladder, part, found)
         for row in range(0, max(1, total), self._capacity):
             is_last = row + self._capacity >= total
             part.count[...] = (
                 span.first + span.count - part.first if is_last else part.due + span.every * (self._capacity - 1)
             )
-            call()
-            for target, source in zip(found, latest):
-                rows = target[:, row : row + self._capacity]
-                ungrouped(source[:, : rows.shape[1]], rows)
+            call(Records(*(target[:, row : row + self._capacity] for target in found)))
             part.first[...], part.due[...] = part.first + part.count, span.every
-        new = jax.tree.map(lambda array: ungrouped(array, np.empty((chains, *array.shape[1:-1]), array.dtype)), working)
+        new = result()
         self._model.account(ladder.notes, new.notes, span.count * chains * self._rungs)
         return new._replace(states=new.states.reshape(ladder.states.shape)), found
+
+    def _in_place(self, ladder: Ladder, span: Span, found: Records) -> _Calls:
+        chains, (keys, working) = len(self._keys), jax.tree.map(self._in_lanes, self._own(ladder))
+        latest = Records(*(grouped(chains, (self._capacity, *x.shape[2:]), x.dtype, self._width) for x in found))
+        bound = self._batched.bound((*self._shared, span), (keys, working), (working, latest))
+
+        def call(targets: Records) -> None:
+            bound()
+            for rows, source in zip(targets, latest):
+                ungrouped(source[:, : rows.shape[1]], rows)
+
+        return call, lambda: jax.tree.map(lambda x: ungrouped(x, np.empty((chains, *x.shape[1:-1]), x.dtype)), working)
+
+    def _on_gpu(self, ladder: Ladder, span: Span, found: Records) -> _Calls:
+        keys, working = self._own(ladder)
+
+        def call(targets: Records) -> None:
+            nonlocal working
+            working, latest = self._batched.on_device((*self._shared, jax.tree.map(np.copy, span)), (keys, working))
+            for rows, source in zip(targets, latest if targets.states.size else ()):
+                rows[...] = np.asarray(source)[:, : rows.shape[1]]
+
+        return call, lambda: jax.device_get(working)
 
     def _in_lanes(self, rows: np.ndarray) -> np.ndarray:
         target = grouped(len(rows), rows.shape[1:], rows.dtype, self._width)

@@ -11,8 +11,9 @@ from jax import Array, lax
 from ulam.core.errors import Problem
 from ulam.core.estimate import Estimate
 from ulam.engine import random
+from ulam.engine.arrays import at
 from ulam.gibbs.formula import Formula
-from ulam.gibbs.model import Level, Moves, Stream, at
+from ulam.gibbs.model import Level, Moves, Stream
 from ulam.mcmc import verdict
 from ulam.stats.weights import log_sum
 from ulam.targets.density import Density

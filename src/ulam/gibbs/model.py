@@ -1,10 +1,10 @@
 """What the Gibbs sampler needs of a field or a function."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from ulam.core.errors import Problem
 from ulam.targets.density import Density
@@ -90,17 +90,3 @@ class Model(Protocol):
     def problems(self, notes: Any) -> list[Problem]: ...
 
     def describe(self, aid: str) -> list[str]: ...
-
-
-def at(array: Array, index: Any) -> Array:
-    return lax.dynamic_index_in_dim(array, index, 0, keepdims=False, allow_negative_indices=False)
-
-
-def put(array: Array, index: Any, value: Any) -> Array:
-    return lax.dynamic_update_index_in_dim(array, value.astype(array.dtype), index, 0, allow_negative_indices=False)
-
-
-def only_if[Item](condition: Any, change: Callable[[], Item], otherwise: Item) -> Item:
-    if isinstance(condition, bool):
-        return change() if condition else otherwise
-    return lax.cond(condition, change, lambda: otherwise)

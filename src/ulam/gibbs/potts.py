@@ -5,14 +5,16 @@ Every field of binary variables with finite tables over pairs is of this kind.
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from ulam.engine import random
+from ulam.engine.arrays import at, only_if, put
 from ulam.fields.factors import Factors
 from ulam.gibbs.clusters import Bonds, flip_clusters
-from ulam.gibbs.model import Level, Stream, at, only_if, put
+from ulam.gibbs.model import Level, Stream
 
 _DEGREES = np.array([2, *np.outer(2 ** np.arange(29), [4, 6]).flat])  # Rows are padded to these lengths.
 _UNROLLED = 12
@@ -40,6 +42,7 @@ class Potts(NamedTuple):
     multiplies: bool
     has_clusters: bool
     tallies: bool
+    is_coloured: bool = False  # whether no variables of one `Rows` are neighbours, so that they are drawn at once
 
     def prepared(self, data: Network, weights: np.ndarray) -> Network:
         if not self.multiplies or len(weights) == 1:  # Those of the target are kept with the field.
@@ -60,10 +63,25 @@ class Potts(NamedTuple):
         for rows in data.rows:
             if self.multiplies:
                 rows = rows._replace(couplings=at(rows.couplings, level.rung), own=at(rows.own, level.rung))
-            (state, notes, stream), _ = lax.scan(update, (state, notes, stream), rows)
+            carry = state, notes, stream
+            state, notes, stream = (
+                self._at_once(level, rows, *carry) if self.is_coloured else lax.scan(update, carry, rows)[0]
+            )
         if self.has_clusters:
             state, stream = flip_clusters(data.bonds, level.weights[0], state, stream)
         return state, notes, stream
+
+    def _at_once(self, level: Level, rows: Rows, state: Array, notes: Any, stream: Stream) -> tuple[Array, Any, Stream]:
+        stream, key = random.next_key(stream)
+
+        def draw(row: Rows) -> tuple[Array, Array]:
+            return self._draw(self._gather(row, state), level.weights[0], random.uniform(key, row.variables, 0))
+
+        values, shares = jax.vmap(draw)(Rows(*(jnp.broadcast_to(x, (len(rows.variables), *x.shape[1:])) for x in rows)))
+        options: dict[str, Any] = {"unique_indices": True, "mode": "promise_in_bounds"}
+        if self.tallies:
+            notes = notes.at[rows.variables].add((shares * level.is_cold).astype(notes.dtype), **options)
+        return state.at[rows.variables].set(values.astype(state.dtype), **options), notes, stream
 
     def _gather(self, row: Rows, state: Array) -> Array:
         def include(total: Array, edge: tuple[Array, Array]) -> tuple[Array, None]:
@@ -98,6 +116,8 @@ class Potts(NamedTuple):
             own = jnp.where(state > 0, unary[:, 1], unary[:, 0])
         else:
             own = jnp.take_along_axis(unary, state[:, None].astype(jnp.uint32), 1, mode="clip")
+        if self.is_coloured:
+            return jnp.stack([own.sum() + jax.vmap(edge, (None, 0))(jnp.zeros(()), data.bonds[:2])[0].sum(), 0.0])
         return jnp.stack([lax.scan(edge, own.sum(), data.bonds[:2])[0], 0.0])
 
 
@@ -137,18 +157,22 @@ def can_multiply(bonds: Bonds) -> bool:
     return bool(np.max(sum(np.bincount(ends, strengths, count) for ends in bonds.edges.T)) < _LARGEST_LOG / 3)
 
 
-def rows_of(bonds: Bonds, is_free: np.ndarray) -> tuple[Rows, ...]:
+def matrix_of(bonds: Bonds) -> Any:
     from scipy.sparse import csr_array
 
-    count, k = bonds.unary.shape
-    half = csr_array((bonds.couplings, bonds.edges.view(np.int32).T), shape=(count, count))
-    matrix = half + half.T
-    degrees = np.diff(matrix.indptr)
-    kinds, found = np.searchsorted(_DEGREES, degrees), []
-    for kind in np.flatnonzero(np.bincount(kinds[is_free])):
+    half = csr_array((bonds.couplings, bonds.edges.view(np.int32).T), shape=(len(bonds.unary),) * 2)
+    return half + half.T
+
+
+def rows_of(bonds: Bonds, is_free: np.ndarray, colours: np.ndarray | None = None) -> tuple[Rows, ...]:
+    """With `colours`, each has one; and couplings that all its variables share, or `own` terms, have a single row."""
+    matrix, k = matrix_of(bonds), bonds.unary.shape[1]
+    degrees, found = np.diff(matrix.indptr), []
+    groups = np.searchsorted(_DEGREES, degrees) + (0 if colours is None else len(_DEGREES) * colours.astype(int))
+    for group in np.flatnonzero(np.bincount(groups[is_free])):
+        kind, variables = group % len(_DEGREES), np.flatnonzero((groups == group) & is_free)
         # A variable's update need not wait for the one before, unless that is its neighbour.
-        variables = np.flatnonzero((kinds == kind) & is_free)
-        variables = np.concatenate([variables[::2], variables[1::2]])
+        variables = np.concatenate([variables[::2], variables[1::2]]) if colours is None else variables
         part, is_edge = matrix[variables], np.arange(_DEGREES[kind]) < degrees[variables, None]
         neighbours, couplings = np.zeros(is_edge.shape, np.uint32), np.zeros(is_edge.shape)
         neighbours[is_edge], couplings[is_edge] = part.indices, part.data
@@ -158,6 +182,7 @@ def rows_of(bonds: Bonds, is_free: np.ndarray) -> tuple[Rows, ...]:
             couplings *= -2
         else:
             own -= own.max(axis=1, keepdims=True)
+        couplings, own = (x[:1].copy() if colours is not None and (x == x[0]).all() else x for x in (couplings, own))
         found.append(Rows(variables.astype(np.uint32), neighbours, couplings, own))
     return tuple(found)
 

@@ -12,9 +12,10 @@ import numpy as np
 from jax import Array, lax
 
 from ulam.engine import random
+from ulam.engine.arrays import at, only_if, put
 from ulam.fields.factors import Factors, Group
 from ulam.fields.orders import Bucket
-from ulam.gibbs.model import Level, Stream, at, only_if, put
+from ulam.gibbs.model import Level, Stream
 
 _BROKEN = -1e300  # stands for a zero over several variables, which only the coldest level enforces
 

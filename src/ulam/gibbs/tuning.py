@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ulam.core.devices import is_on_gpu
 from ulam.gibbs.ladder import Ladder, blank_sums
 from ulam.gibbs.model import Model
-from ulam.mcmc.sampler import Plan, generator_at, pooled, spread_between
+from ulam.mcmc.sampler import CHAINS, Plan, generator_at, pooled, spread_between
 
 BUDGET = 6e10  # of tuning, in the units of `Moves.cost`
 MOST_RUNGS = 512
@@ -59,7 +60,7 @@ class Tuner(NamedTuple):
     def cost(self, chains: Chains) -> float:
         """Of a sweep of all levels of all chains."""
         each = self.model.moves(chains.aid, chains.tuning, chains.rungs, False).cost
-        return (each + 20) * chains.rungs * len(chains.keys)
+        return (each + 20) * chains.rungs * (min(len(chains.keys), CHAINS) if is_on_gpu() else len(chains.keys))
 
     def window(self, chains: Chains) -> Chains:
         return self._afresh(chains)._replace(plan=chains.plan.then("tune", pooled(chains, _WINDOW, 0.5)))

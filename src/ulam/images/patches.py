@@ -5,11 +5,12 @@ patch's label, then refit. A pixel's estimate averages the posterior means of al
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from ulam.core.devices import is_on_gpu
 from ulam.core.threads import for_each
 
 _SIDES = 8, 6  # of a patch, in grey and in colour
@@ -33,7 +34,7 @@ class Mixture(NamedTuple):
         """The chances of the labels, and the projections on all directions."""
         projections = patches @ self.directions.T
         logs = np.square(projections) @ (self.members * self.gains[:, None] / 2) + self.log_weights
-        chances = np.exp(logs - logs.max(axis=1, keepdims=True))
+        chances = logs.__array_namespace__().exp(logs - logs.max(axis=1, keepdims=True))
         return chances / chances.sum(axis=1, keepdims=True), projections
 
     def chances(self, patches: np.ndarray) -> np.ndarray:
@@ -103,29 +104,41 @@ def _fit(image: np.ndarray, is_blank: np.ndarray, rng: np.random.Generator, repo
     return mixture
 
 
+def _sums(mixture: Mixture, variances: Any, windows: Any) -> Any:
+    """The weighted sums of the means, of the variances and of 1, over a band of patches. NumPy's arrays, or JAX's."""
+    xp, (rows, columns, channels, down, across) = windows.__array_namespace__(), windows.shape
+    patches = windows.reshape(-1, channels, down * across)
+    noisy = centred(patches)
+    chances, projections = mixture.posterior(noisy)
+    projections *= chances @ mixture.members.T
+    means = projections @ (mixture.gains[:, None] * mixture.directions) + (patches.reshape(noisy.shape) - noisy)
+    spreads = chances @ variances
+    terms = xp.stack([means, spreads, xp.ones(means.shape)]) / spreads.mean(axis=1, keepdims=True)
+    terms, sums = terms.reshape(3, *windows.shape), xp.zeros((3, rows + down - 1, columns + across - 1, channels))
+    for i, j in np.ndindex(down, across):
+        if xp is np:
+            sums[:, i : i + rows, j : j + columns] += terms[..., i, j]
+        else:
+            sums += xp.pad(terms[..., i, j], ((0, 0), (i, down - 1 - i), (j, across - 1 - j), (0, 0)))
+    return sums
+
+
 def restore(
     image: np.ndarray, is_blank: np.ndarray, rng: np.random.Generator, report: Report
 ) -> tuple[np.ndarray, np.ndarray]:
     """The estimate of an image `(height, width, channel)` whose noise has deviation 1, and its own deviation."""
     mixture, windows = _fit(image, is_blank, rng, report), windows_of(image)
-    rows, columns, channels, down, across = windows.shape
+    rows, columns, _, down, across = windows.shape
     # Of each number of a patch, given its label. The patch's mean has no prior.
     variances = mixture.members.T @ (mixture.gains[:, None] * mixture.directions**2) + 1 / (down * across)
-    scaled, step = mixture.gains[:, None] * mixture.directions, max(1, _BATCH // columns)
+    step, work = max(1, _BATCH // columns), _sums
+    if is_on_gpu():
+        from ulam.engine import gpu
+
+        step, work = 16 * step, gpu.compiled(_sums)
 
     def band(top: int) -> np.ndarray:
-        """The weighted sums of the means, of the variances and of 1, from the patches that begin in a few rows."""
-        patches = windows[top : top + step].reshape(-1, channels, down * across)
-        noisy = centred(patches)
-        chances, projections = mixture.posterior(noisy)
-        projections *= chances @ mixture.members.T
-        means, spreads = projections @ scaled + (patches.reshape(noisy.shape) - noisy), chances @ variances
-        terms = np.stack([means, spreads, np.ones(means.shape)]) / spreads.mean(axis=1, keepdims=True)
-        terms = terms.reshape(3, -1, columns, channels, down, across)
-        sums = np.zeros((3, terms.shape[1] + down - 1, *image.shape[1:]))
-        for i, j in np.ndindex(down, across):
-            sums[:, i : i + terms.shape[1], j : j + columns] += terms[..., i, j]
-        return sums
+        return work(mixture, variances, windows[top : top + step])
 
     total, tops = np.zeros((3, *image.shape)), np.arange(0, rows, step)
     for some in np.array_split(tops, -(-len(tops) // 32)):

@@ -88,7 +88,7 @@ def free_channels(colours: np.ndarray) -> tuple[list[int], np.ndarray]:
     spans, free = np.ptp(colours.astype(float), axis=(0, 1)), list[int]()
     shares = np.zeros((len(spans), len(spans)))
     for k in np.argsort(-spans, kind="stable")[: np.count_nonzero(spans)]:
-        shares[free, k] = np.linalg.lstsq(rows[:, free], rows[:, k])[0]
+        shares[free, k] = np.linalg.lstsq(rows[:, free], rows[:, k])[0].round(12)
         rounding = 1e-6 * spans[k] if colours.dtype.kind == "f" else 1.5
         if not free or abs(rows[:, k] - rows @ shares[:, k]).max() > rounding:
             free, shares[:, k] = sorted([*free, int(k)]), np.arange(len(spans)) == k

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from ulam.core.devices import is_on_gpu
 from ulam.core.recent import Recent
 from ulam.core.space import Point, Space
 from ulam.engine import Batched
@@ -33,6 +34,8 @@ class Sums:
         effort = integrand.means.effort
         if self._formula:
             self.at_once, self.longest = 64 if effort >= 1 << 16 else 8, min(1 << _SEGMENT_BITS, effort**2 >> 19)
+            if is_on_gpu():  # A thread for each of 65,536 short segments.
+                self.at_once, self.longest = 1 << 12, min(self.longest, 1 << 10)
         else:
             numbers = REPLICATES * (rule.chart.size + math.prod(integrand.parts[0].shape))
             self.at_once, self.longest = 1, min(max(1, effort**2 >> 18), 1 << (_HOST_NUMBERS // numbers).bit_length())

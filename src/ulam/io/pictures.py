@@ -122,7 +122,8 @@ def _is_whole(image: Image.Image, saved: Image.Image, must_be_exact: bool) -> bo
     if mode[0] in "IF":
         return np.array_equal(colours, saved_colours)
     is_seen = ... if alpha is None else alpha > 0
-    return not must_be_exact or np.array_equal(*(np.asarray(each.convert("RGB"))[is_seen] for each in (image, saved)))
+    before, after = (np.asarray(each.convert("RGB"))[is_seen] for each in (image, saved))
+    return not must_be_exact or np.array_equal(before, after)
 
 
 def check_holds(path: Path, picture: Picture) -> None:

@@ -102,7 +102,7 @@ def climb(
     surface: Smooth, start: np.ndarray, is_open: np.ndarray, region: Region, most_steps: int = _MOST_STEPS
 ) -> Top:
     """Move the coordinates that are open."""
-    free, value, radius, scale = start, surface.value(start), np.nan, 0.0
+    free, value, radius, scale = start, surface.value(start), np.nan, np.zeros(is_open.sum())
     path, axes = list[Stop](), np.eye(len(start))[:, is_open]
     while True:
         gradient, information = surface.derivatives(free, value) if value < np.inf else (0 * free, np.eye(len(free)))

@@ -99,10 +99,8 @@ def _walkers(
     from jax import lax
 
     from ulam.engine import Batched, random
+    from ulam.engine.arrays import at
     from ulam.engine.batch import requested_engine
-
-    def at(array: Any, index: Any) -> Any:
-        return lax.dynamic_index_in_dim(array, index.astype(jnp.uint32), 0, False, allow_negative_indices=False)
 
     def run(shared: Any, stream: Any) -> Any:
         words, owners, place = shared
@@ -111,8 +109,8 @@ def _walkers(
             stream, places = carry[0], []
             for place in carry[1]:
                 stream, bits = random.next_bits(stream)
-                places.append(_step(lambda k: at(words, k), place, bits, np.uint64(2**64 - 1)))
-            return (stream, places), [at(owners, place) for place in places]
+                places.append(_step(lambda k: at(words, k.astype(jnp.uint32)), place, bits, np.uint64(2**64 - 1)))
+            return (stream, places), [at(owners, place.astype(jnp.uint32)) for place in places]
 
         return lax.scan(advance, (stream, [place] * abreast), length=length)[1]
 

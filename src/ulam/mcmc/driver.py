@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from ulam.core import interrupts
+from ulam.core.devices import CROWD, is_on_gpu
 from ulam.core.errors import InputError, Problem
 from ulam.core.space import Space
 from ulam.mcmc import verdict
@@ -17,7 +18,7 @@ from ulam.mcmc.kept import Kept
 from ulam.mcmc.sampler import Chunk, Sampler
 from ulam.stats.diagnostics import Diagnostics, r_hat_limit, stickiness
 
-_MOST_NUMBERS = 1 << 27  # that a run keeps, parameters, blobs and statistics together: 1 GB
+_MOST_NUMBERS = 1 << 27  # that a run keeps, parameters, blobs and statistics together: 1 GB, or 4 with a crowd
 _MOST_BYTES = 1 << 32  # of a field's draws
 _MOST_IN_WINDOW = 1 << 23  # Of a window with more numbers in its positions, only the end counts.
 _STATS = 8
@@ -65,7 +66,7 @@ def longest_run(space: Space, chains: int, blobs: int = 0) -> int:
     numbers = len(space.labels)
     if space.is_compact:
         return _MOST_BYTES // ((numbers * space.domains["x"].stored.itemsize + 8) * chains)
-    return _MOST_NUMBERS // ((numbers + blobs + _STATS) * chains)
+    return _MOST_NUMBERS * (4 if chains >= CROWD else 1) // ((numbers + blobs + _STATS) * chains)
 
 
 @dataclass
@@ -142,7 +143,7 @@ class Driver:
         began = time.monotonic()
         if began > self.deadline and self.run.latest:
             raise _OutOfTime
-        seconds = min(_CHUNK_SECONDS, max(0.0, self.deadline - began))
+        seconds = min(_CHUNK_SECONDS * (5 if is_on_gpu() else 1), max(0.0, self.deadline - began))
         count = min(most, self.sampler.capacity, max(1, int(seconds / self._pace)))
         state, chunk = self.sampler.advance(self.run.state, count)
         self._pace = max(1e-9, (time.monotonic() - began) / max(1, chunk.transitions))
@@ -199,7 +200,7 @@ class Driver:
         return float(reaches.max())
 
     def _until(self, goal: Goal) -> None:
-        ess, chains, space = goal.ess, len(self.run.state.position), self.sampler.density.space
+        ess, chains, space = goal.ess, len(self.run.state.keys), self.sampler.density.space
         wished = max(_LEAST_BUDGET, int(_DRAWS_PER_ESS * ess / chains / self.thin))
         limit, least = goal.limit(len(space.labels), chains), _FIRST_LOOK / (2 if goal.r_hat else 1)
         while True:
@@ -249,7 +250,7 @@ def _look(kept: Kept, slowest: np.ndarray, ess: float, limit: float) -> tuple[fl
     A look at the few that were slowest is often enough to tell that the run must go on.
     """
     count = len(kept.table)
-    if not len(slowest) and count >= 6 and kept.length >= 8 and not kept.space.whole:
+    if not len(slowest) and count >= 6 and kept.length >= 8 and kept.table.shape[1] < CROWD and not kept.space.whole:
         slowest = np.argsort(-stickiness(kept.table))[: 2 + count // 16]
     if (
         len(slowest)
@@ -276,8 +277,9 @@ def check_room(space: Space, chains: int, *, draws: int | None = None, ess: floa
     """Refuse a run whose draws could not be kept. No chain gives more than about four effective draws a draw."""
     most = longest_run(space, chains)
     if (draws or max(4, ess / chains / 4)) > most:
+        gigabytes = 4 if space.is_compact or chains >= CROWD else 1
         raise InputError(
-            f"A run keeps at most {4 if space.is_compact else 1} GB of draws, which is {most:,} for each of {chains:,} "
+            f"A run keeps at most {gigabytes} GB of draws, which is {most:,} for each of {chains:,} "
             f"chains of this space. Ask for fewer chains or {'draws' if draws else 'a smaller ess'}, and use "
             "thin= if they mix slowly."
         )

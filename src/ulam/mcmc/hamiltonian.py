@@ -1,5 +1,7 @@
 """NUTS as a method that the driver can run, and the trouble that its chains meet."""
 
+from typing import Any
+
 import numpy as np
 
 from ulam.core.errors import Problem
@@ -41,20 +43,15 @@ class Hamiltonian:
         positions, record, step, undefined_at = self._kernel(
             chain, chains.metric, chains.transitions, count, chains.tuning, chains.stint
         )
-        stats = {name: getattr(record, name) for name in ("lp", "energy", "acceptance_rate", "step_size")} | {
-            "tree_depth": np.frexp(record.size - 1)[1].astype(int),
-            "n_steps": record.n_steps.astype(int),
-            "diverging": record.outcome == Outcome.DIVERGED,
-            "reached_max_treedepth": (record.outcome == Outcome.FINE) & (record.turned == 0),
-        }
+        chunk = Chunk(positions, statistics(record))
         chains = chains._replace(
             position=positions[:, -1].copy(),
             step=step,
             transitions=chains.transitions + count,
             stint=self._best_stint(record.size),
-            trouble=_tally(chains.trouble, positions, stats, undefined_at[~np.isnan(undefined_at).any(axis=1)]),
+            trouble=chains.trouble.after(chunk, undefined_at),
         )
-        return chains, Chunk(positions, stats)
+        return chains, chunk
 
     def _best_stint(self, sizes: np.ndarray) -> int:
         """The longest stint in which lanes lose less by idling than they save by keeping in step.
@@ -125,12 +122,11 @@ class Hamiltonian:
         return f"NUTS with a {chains.metric}"
 
 
-def _tally(old: Trouble, positions: np.ndarray, stats: dict[str, np.ndarray], undefined_at: np.ndarray) -> Trouble:
-    diverging = stats["diverging"]
-    return Trouble(
-        np.concatenate([old.divergent_at, positions.swapaxes(0, 1)[np.nonzero(diverging.T)]])[:100],
-        np.concatenate([old.undefined_at, undefined_at])[:1],
-        old.transitions + diverging.size,
-        old.unfinished + int(stats["reached_max_treedepth"].sum()),
-        old.divergent + int(diverging.sum()),
-    )
+def statistics(record: nuts.Record) -> dict[str, Any]:
+    """Under ArviZ's names. The arrays may be NumPy's or JAX's."""
+    return {name: getattr(record, name) for name in ("lp", "energy", "acceptance_rate", "step_size")} | {
+        "tree_depth": record.size.__array_namespace__().frexp(record.size - 1)[1].astype(int),
+        "n_steps": record.n_steps.astype(int),
+        "diverging": record.outcome == Outcome.DIVERGED,
+        "reached_max_treedepth": (record.outcome == Outcome.FINE) & (record.turned == 0),
+    }

@@ -9,6 +9,7 @@ import numpy as np
 
 from ulam.core.errors import InputError
 from ulam.core.space import Point, Space
+from ulam.core.threads import in_parallel, shares
 from ulam.mcmc.sampler import Chunk
 from ulam.stats import circular, weights
 from ulam.stats.diagnostics import Diagnostics, diagnose
@@ -16,7 +17,28 @@ from ulam.stats.discrete import diagnose_by_moments
 from ulam.targets.density import Witness
 
 _CHECKED_ROWS = 4
+_WORTH_THREADS = 1 << 19  # numbers
 _MOST_RANKED = 512  # variables of a field. Sorting their draws takes longer than making them.
+
+
+def _shares(chains: int, numbers: int) -> list[range]:
+    return shares(chains) if numbers >= _WORTH_THREADS else [range(chains)]
+
+
+def _joined(tables: Sequence[np.ndarray]) -> np.ndarray:
+    """Along their draws. A field's table keeps its own order in memory."""
+    (rows, chains, _), length = tables[0].shape, sum(table.shape[2] for table in tables)
+    dtype = np.result_type(*{table.dtype for table in tables})
+    whole = np.empty_like(
+        tables[0], dtype, "C" if dtype.itemsize == 8 or rows == 1 else "K", shape=(rows, chains, length)
+    )
+
+    def fill(share: range) -> None:
+        some = slice(share.start, share.stop)
+        np.concatenate([table[:, some] for table in tables], axis=2, out=whole[:, some])
+
+    in_parallel(fill, _shares(chains, whole.size))
+    return whole
 
 
 @dataclass(frozen=True)
@@ -30,22 +52,28 @@ class Kept:
     def of(space: Space, chunk: Chunk, blobs: dict[str, np.ndarray]) -> Kept:
         if space.is_compact:
             return Kept(space, chunk.positions.transpose(2, 0, 1), chunk.stats, blobs)
-        # With each coordinate contiguous, NumPy's inner loops are long.
-        point, log_jacobian = space.constrain(np.moveaxis(np.moveaxis(chunk.positions, 2, 0).copy(), 0, 2))
-        shape = chunk.positions.shape[:2]
-        table = np.empty((len(space.labels), *shape))
-        for name, rows in space.rows.items():
-            table[rows] = np.moveaxis(point[name].reshape(*shape, rows.stop - rows.start), 2, 0)
+        chains, length, _ = chunk.positions.shape
+        table, lp = np.empty((len(space.labels), chains, length)), np.empty((chains, length))
+
+        def fill(share: range) -> None:
+            # With each coordinate contiguous, NumPy's inner loops are long.
+            some = slice(share.start, share.stop)
+            point, log_jacobian = space.constrain(np.moveaxis(np.moveaxis(chunk.positions[some], 2, 0).copy(), 0, 2))
+            lp[some] = chunk.stats["lp"][some] - log_jacobian
+            for name, rows in space.rows.items():
+                table[rows, some] = np.moveaxis(point[name].reshape(len(share), length, rows.stop - rows.start), 2, 0)
+
+        in_parallel(fill, _shares(chains, table.size))
         stats = {name: values for name, values in chunk.stats.items() if not name.startswith("_")}
-        return Kept(space, table, stats | {"lp": stats["lp"] - log_jacobian}, blobs)
+        return Kept(space, table, stats | {"lp": lp}, blobs)
 
     @staticmethod
     def join(parts: Sequence[Kept]) -> Kept:
-        stats = {name: np.concatenate([part.stats[name] for part in parts], axis=1) for name in parts[0].stats}
+        stats = {name: _joined([part.stats[name][None] for part in parts])[0] for name in parts[0].stats}
         if len({tuple((name, blob.shape[2:]) for name, blob in sorted(part.blobs.items())) for part in parts}) > 1:
             raise InputError("log_density must return the same blobs, in the same shapes, wherever it is finite.")
         blobs = {name: np.concatenate([part.blobs[name] for part in parts], axis=1) for name in parts[0].blobs}
-        return Kept(parts[0].space, np.concatenate([part.table for part in parts], axis=2), stats, blobs)
+        return Kept(parts[0].space, _joined([part.table for part in parts]), stats, blobs)
 
     @property
     def length(self) -> int:

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ulam.engine import subroutine
+from ulam.engine.arrays import only_if
 from ulam.mcmc.metric import Metric
 
 # A point where the density is not finite is taken for a wall, not an overshoot, if steps this much shorter reach it.
@@ -95,14 +96,16 @@ def stride(advance: Leapfrog, dynamics: Dynamics, start: Point, step: Array) -> 
     whole = advance(dynamics, start, step)
     plain = Stride(whole.end, jnp.int64(Outcome.FINE), jnp.int64(0), jnp.int64(1))
 
+    is_rough = ~_is_smooth(start, whole, dynamics.tolerance) & (step != 0)
+
     def refined() -> Stride:
-        forward = _search(advance, dynamics, start, step, plain, 1, dynamics.halvings)
+        forward = _search(advance, dynamics, start, step, plain, 1, dynamics.halvings * is_rough)
         coarser = jnp.where(forward.outcome == Outcome.FINE, forward.halvings - 1, -1)
         back = _search(advance, dynamics, forward.end, -step, forward, 0, coarser)
         outcome = jnp.where(_settles(back), Outcome.IRREVERSIBLE, forward.outcome)
         return forward._replace(outcome=outcome, evaluations=back.evaluations)
 
-    return lax.cond(_is_smooth(start, whole, dynamics.tolerance), lambda: plain, refined)
+    return only_if(is_rough, refined, plain, is_rare=True)
 
 
 def _settles(attempt: Stride) -> Array:

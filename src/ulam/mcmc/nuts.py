@@ -10,7 +10,6 @@ each stint of ticks. With a stint of 1 no lane ever waits; with a longer one, al
 """
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -18,6 +17,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ulam.engine import random
+from ulam.engine.arrays import at, only_if, put
 from ulam.mcmc.leapfrog import Dynamics, Leapfrog, Outcome, Point, stride
 from ulam.mcmc.methods import DEEPEST
 
@@ -104,20 +104,12 @@ class Tree(NamedTuple):
     turned: Array
 
 
-def _only_if(condition: Array, change: Callable[[], Any], otherwise: Any) -> Any:
-    return lax.cond(condition, change, lambda: otherwise)
-
-
 def _row(stack: Any, k: Array) -> Any:
-    return jax.tree.map(
-        lambda rows: lax.dynamic_index_in_dim(rows, k, keepdims=False, allow_negative_indices=False), stack
-    )
+    return jax.tree.map(lambda rows: at(rows, k), stack)
 
 
 def _with_row(stack: Any, k: Any, row: Any) -> Any:
-    return jax.tree.map(
-        lambda rows, x: lax.dynamic_update_index_in_dim(rows, x, k, 0, allow_negative_indices=False), stack, row
-    )
+    return jax.tree.map(lambda rows, x: put(rows, k, x), stack, row)
 
 
 def plant(tree: Tree, momentum: Array, step: Array) -> Tree:
@@ -170,8 +162,8 @@ def _carry(spans: Span, size: Array, momentum: Array, reverse: Array) -> tuple[S
             ends = jnp.where(reverse, momentum, first), jnp.where(reverse, first, momentum)
             return _with_row(spans, level, Span(*ends, total))
 
-        first, total, turned = _only_if(joins, join, (first, total, turned))
-        spans = _only_if(~joins, rest, spans)
+        first, total, turned = only_if(joins, join, (first, total, turned))
+        spans = only_if(~joins, rest, spans)
         return level + 1, spans, first, total, turned, size >> (level + 1) == 0, joins & ~turned
 
     state = jnp.int64(0), spans, momentum, momentum, jnp.bool(False), jnp.bool(False), jnp.bool(True)
@@ -184,9 +176,9 @@ def takes(uniform: Array, weight: Array, against: Array) -> Array:
     return uniform * against < weight
 
 
-def grow(advance: Leapfrog, settings: Settings, tree: Tree, words: tuple[Array, Array]) -> Tree:
-    """Add one point to the trajectory."""
-    point, outcome, halvings, evaluations = stride(advance, settings.dynamics, tree.front, tree.step)
+def grow(advance: Leapfrog, settings: Settings, tree: Tree, words: tuple[Array, Array], is_wanted: Array) -> Tree:
+    """Add one point to the trajectory. Under `vmap` all chains do, but stand still unless it `is_wanted`."""
+    point, outcome, halvings, evaluations = stride(advance, settings.dynamics, tree.front, tree.step * is_wanted)
     fall = tree.start_energy - point.energy + jnp.fmax(point.lp - tree.start_lp - settings.windfall, 0.0) / 2
     # A smooth step that loses so much at once has met a stand-in for −inf, such as −1e30.
     lost = jnp.where(point.energy - tree.front.energy > DIVERGENCE / 2, Outcome.WALL, Outcome.DIVERGED)
@@ -197,11 +189,11 @@ def grow(advance: Leapfrog, settings: Settings, tree: Tree, words: tuple[Array, 
     # Within a doubling, points are chosen in proportion to their weights.
     new_weight = tree.new_weight + weight
     chosen = takes(random.coarse_uniform(words[0]), weight, new_weight)
-    candidate = _only_if(chosen, lambda: Draw.at(point), tree.candidate)
+    candidate = only_if(chosen, lambda: Draw.at(point), tree.candidate)
 
     complete = (tree.size + 1) & tree.size == 0
     reverse = complete & fine & (words[1] & 1 == 1)
-    spans, turned, whole = _only_if(
+    spans, turned, whole = only_if(
         ~tree.turned,
         lambda: _carry(tree.spans, tree.size, point.momentum, reverse),
         (tree.spans, tree.turned, tree.turned),
@@ -210,8 +202,8 @@ def grow(advance: Leapfrog, settings: Settings, tree: Tree, words: tuple[Array, 
 
     # A finished doubling is favoured over the older points, unless it turned within itself.
     accepted = complete & fine & (whole | ~turned) & takes(random.coarse_uniform(words[1]), new_weight, tree.weight)
-    draw = _only_if(accepted, lambda: candidate, tree.draw)
-    front, back = _only_if(reverse, lambda: (tree.back, point), (point, tree.back))
+    draw = only_if(accepted, lambda: candidate, tree.draw)
+    front, back = only_if(reverse, lambda: (tree.back, point), (point, tree.back))
     return Tree(
         front=front,
         back=back,
@@ -260,8 +252,11 @@ def run(advance: Leapfrog, capacity: int, settings: Settings, chain: Chain) -> t
         def tick(beat: Array, tree: Tree) -> Tree:
             in_step = ~ended(tree) & (tree.size & (settings.stint - 1) == beat)
             number = settings.first + done
-            return _only_if(
-                in_step, lambda: grow(advance, settings, tree, random.words(chain.key, number, tree.size)), tree
+            return only_if(
+                in_step,
+                lambda: grow(advance, settings, tree, random.words(chain.key, number, tree.size), in_step),
+                tree,
+                is_rare=True,
             )
 
         tree = lax.fori_loop(0, settings.stint, tick, tree)
@@ -275,10 +270,10 @@ def run(advance: Leapfrog, capacity: int, settings: Settings, chain: Chain) -> t
                 plant(tree, lax.optimization_barrier(_row(momenta, done + 1)), step),  # It is gathered once.
                 _with_row(positions, done, draw.position),
                 _with_row(records, done, jnp.array(record, float)),
-                _only_if(tree.outcome == Outcome.UNDEFINED, lambda: tree.front.position, undefined_at),
+                only_if(tree.outcome == Outcome.UNDEFINED, lambda: tree.front.position, undefined_at),
             )
 
-        return _only_if(ended(tree), finish, (done, tree, positions, records, undefined_at))
+        return only_if(ended(tree), finish, (done, tree, positions, records, undefined_at))
 
     # A step of length zero evaluates the start with the very code that carries on a chain, so chunks leave no trace.
     start, _ = advance(dynamics, Point(chain.position, zeros, zeros, zero, zero), zero)

@@ -38,14 +38,14 @@ def ascend(density: Density, position: np.ndarray, worthwhile: float) -> np.ndar
     its sign and shrinks when it changes. Only signs count, so scales that differ by any factor do no harm.
 
     The neck of a funnel is high but holds no mass, and its slope in a log scale is at most the number of coordinates.
-    So a mapped coordinate goes outwards only on a steeper slope than that.
+    So a mapped coordinate sinks below 0 only on a steeper slope than that.
     """
     height, gradient = density.evaluate(position)
     is_mapped = density.space.is_mapped
     best, best_height, earlier = position, height, height
     step, active = 0.1 * np.maximum(abs(position), 1), np.ones(len(position), bool)
     for count in range(1, _MOST_STEPS + 1):
-        is_held = is_mapped & (gradient * position > 0) & (abs(gradient) < position.shape[1])
+        is_held = is_mapped & (position < 0) & (gradient < 0) & (gradient > -position.shape[1])
         trial = position + step * np.sign(gradient) * (active[:, None] & ~is_held)
         height, slope = density.evaluate(trial)
         is_finite = finite_rows(height, slope)[:, None]

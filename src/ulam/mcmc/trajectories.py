@@ -50,6 +50,12 @@ class Trajectories:
         rates = map(np.float64, (tuning.target_accept, tuning.learning_rate, tuning.windfall))
         return nuts.Settings(dynamics, *counts, *rates)
 
+    def on_device(
+        self, chain: nuts.Chain, metric: Metric, first: int, count: int, tuning: nuts.Tuning, stint: int
+    ) -> Any:
+        """The results of `nuts.run` as they are, for a compiled target."""
+        return self._kernel.on_device(self._settings(metric, first, count, tuning, stint), chain)
+
     def __call__(
         self, chain: nuts.Chain, metric: Metric, first: int, count: int, tuning: nuts.Tuning, stint: int
     ) -> tuple[np.ndarray, nuts.Record, np.ndarray, np.ndarray]:

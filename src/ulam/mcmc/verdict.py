@@ -30,6 +30,8 @@ def of_mixing(kept: Kept, ess: float, limit: float) -> list[Problem]:
     names, problems = partial(_names, kept.space), []
     if kept.length < 4:
         return [Problem("low_ess", "With fewer than 4 draws a chain nothing can be checked. Draw at least 100.")]
+    if kept.table[0].size < _ENOUGH_ESS:  # So few cannot show that they are worth more than their number.
+        bulk = np.minimum(bulk, kept.table[0].size)
     if (still := np.isnan(bulk)).any():
         message = (
             f"{names(still, still * 1.0)} never moved. Check that the density is smooth and finite around the start, "
@@ -37,13 +39,13 @@ def of_mixing(kept: Kept, ess: float, limit: float) -> list[Problem]:
         )
         problems.append(Problem("never_moved", message))
     if (apart := r_hat >= limit).any():
-        advice = "Run longer"
+        advice, digits = "Run longer", 3 if limit >= 1.01 else 6
         if np.nanmax(r_hat) > 1.2 and kept.length >= 200:
             cure = "leave warmup and method out" if kept.space.whole else "try method=ulam.SMC()"
             advice = f"The density may have separate modes: plot each chain, and {cure}"
         message = (
-            f"The chains have not mixed in {names(apart, r_hat)}: R-hat is {np.nanmax(r_hat):.3f}, "
-            f"not under {limit:.3g}. {advice}."
+            f"The chains have not mixed in {names(apart, r_hat)}: R-hat is {np.nanmax(r_hat):.{digits}f}, "
+            f"not under {limit:.{digits}g}. {advice}."
         )
         problems.append(Problem("not_mixed", message))
     if (few := (bulk < ess) | (tail < ess / 2)).any():

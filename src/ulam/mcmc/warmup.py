@@ -32,6 +32,17 @@ class Trouble(NamedTuple):
     unfinished: int = 0  # stopped by the limit on depth
     divergent: int = 0
 
+    def after(self, chunk: Chunk, undefined_at: np.ndarray) -> Trouble:
+        """With further transitions. A row of `undefined_at` that is NaN stands for none."""
+        diverging = chunk.stats["diverging"]
+        return Trouble(
+            np.concatenate([self.divergent_at, chunk.positions.swapaxes(0, 1)[np.nonzero(diverging.T)]])[:100],
+            np.concatenate([self.undefined_at, undefined_at[~np.isnan(undefined_at).any(axis=1)]])[:1],
+            self.transitions + diverging.size,
+            self.unfinished + int(chunk.stats["reached_max_treedepth"].sum()),
+            self.divergent + int(diverging.sum()),
+        )
+
 
 class Chains(NamedTuple):
     keys: np.ndarray
@@ -46,6 +57,7 @@ class Chains(NamedTuple):
     settled_by: int = 0  # the transition at which settling must end
     cost: float = np.inf  # steps a transition in the last window
     stint: int = 4
+    stride: int = 1  # transitions a draw
     shortenings: int = 0
     retunings: int = 0
 

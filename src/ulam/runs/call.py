@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ulam.core.devices import CROWD, is_on_gpu, on_device
 from ulam.core.errors import InputError, Problem
 from ulam.core.estimate import Estimate
 from ulam.core.threads import one_blas_thread
@@ -21,6 +22,7 @@ from ulam.gibbs.listed import Listed
 from ulam.gibbs.sampler import Sweeps
 from ulam.independent.methods import Independent, Rejection
 from ulam.integration.goal import Goal as Precision
+from ulam.mcmc.crowd import Crowd
 from ulam.mcmc.driver import Driver, Goal, Report, Run
 from ulam.mcmc.ensemble.sampler import LARGEST, Guided
 from ulam.mcmc.hamiltonian import Hamiltonian
@@ -36,6 +38,7 @@ from ulam.runs.modes import APART, ASKED, review
 from ulam.runs.result import Result
 from ulam.smc.sampler import OneMode, Sequential
 from ulam.smc.search import Mode
+from ulam.stats.superchains import SUPERCHAINS, superchain_of
 from ulam.targets import workers
 from ulam.targets.black_box import BlackBox
 from ulam.targets.compiled import MISMATCH_ADVICE, Compiled
@@ -61,11 +64,18 @@ class Call:
         self._choice = Choice(
             self.job.caller, self.job.method, self.job.init, self.job.keys[0], self.job.factors, self.job.method is None
         )
-        self._exits, self._pools = ExitStack(), dict[bool, Any]()
+        with ExitStack() as exits:
+            exits.enter_context(on_device(self.job.device))
+            if is_on_gpu():
+                self._choice.check_compiles(self.job.is_opaque)
+            if self.job.has_spare_keys:
+                count = self._choice.chains_on_gpu(self.goal.ess, self.goal.draws)
+                self.job = replace(self.job, keys=self.job.keys[:count], has_spare_keys=False)
+            self._exits, self._pools = exits.pop_all(), dict[bool, Any]()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._exits.close()
+    def __exit__(self, *failure: Any) -> None:
+        self._exits.__exit__(*failure)
 
     @property
     def is_in_python(self) -> bool:
@@ -89,7 +99,7 @@ class Call:
         """On a space with whole numbers, by tempering from fresh starts."""
         self._choice.for_the_space(is_in_python=False)
         # Its error comes from the scatter of the chains, so it needs its own number of them.
-        keys = random.keys(np.random.default_rng(self.job.keys[0]), CHAINS)
+        keys = random.keys(np.random.default_rng(self.job.keys[0]), CROWD if len(self.job.keys) >= CROWD else CHAINS)
         self.job = replace(self.job, keys=keys, warmup=None, thin=0)
         self._choice.asked, self._route = Gibbs(), self._route_of(None)
         while True:
@@ -204,24 +214,28 @@ class Call:
             return Sequential(
                 density, isinstance(method, NUTS), list(modes), self.job.method is None, self._route.why_smc == APART
             )
-        return self._choice.sampler(density, method, self.goal.ess, self.job.keys, position, self.job.thin)
+        return self._choice.sampler(density, method, self.goal, self.job.keys, position, self.job.thin)
 
     def _begin(self, density: Density, method: AnyMethod, way: Detour) -> tuple[Sampler, Run]:
         job, route, given = self.job, way.route, density.space.given_starts(self.job.init)
         if way.modes or way.starts is not None:
             given = way.modes[0].summit[None] if way.starts is None else way.starts
         rng = np.random.default_rng(job.keys[0])
+        is_nested = len(job.keys) >= CROWD and len(given) <= SUPERCHAINS
+        count = SUPERCHAINS if is_nested else len(job.keys)
         if isinstance(density, FieldDensity):
-            starts = density.starts(given, len(job.keys), rng)
+            starts = density.starts(given, count, rng)
         else:
             if job.factors and np.isnan(given).any():
-                given = annealing.some_states(job.factors, job.keys, rng).astype(float)
-            starts = find_starts(density, given, len(job.keys), rng, with_gradient=isinstance(method, NUTS))
+                given = annealing.some_states(job.factors, job.keys[:count], rng).astype(float)
+            starts = find_starts(density, given, count, rng, with_gradient=isinstance(method, NUTS))
         # Independent methods make a search of their own, which may well succeed where this one fails.
         is_independent = isinstance(method, Independent)
         if starts.usable.any() or not is_independent:
             self._vet(density, starts, route, searched=bool(np.isnan(given).any()))
+        scouts, starts = starts, Starts(*(x[superchain_of(len(job.keys))] for x in starts)) if is_nested else starts
         sampler = self._sampler(density, method, starts.position, way.modes)
+        starts = scouts if isinstance(sampler, Crowd) and job.warmup is None else starts
         state = sampler.start(sampler.blank(starts, job.keys, job.warmup))
         is_confined = is_independent or len(density.space.whole) == len(density.space.domains)
         reach = math.inf if is_confined else 0.0 if density.is_compiled else float(abs(starts.position).max())

@@ -7,21 +7,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ulam.core.devices import CROWD, is_on_gpu
 from ulam.core.errors import InputError
+from ulam.engine import gpu
 from ulam.fields.factors import Factors
-from ulam.gibbs.field import Field, FieldDensity
+from ulam.gibbs.field import FEWEST_COLOURED, Field, FieldDensity
 from ulam.gibbs.formula import Formula
 from ulam.gibbs.listed import Listed, can_list
 from ulam.gibbs.model import Model
 from ulam.gibbs.sampler import Sweeps
 from ulam.independent.methods import Independent, Inversion
 from ulam.independent.sampler import Independently, is_plain
+from ulam.mcmc.crowd import Crowd
+from ulam.mcmc.driver import Goal, longest_run
 from ulam.mcmc.ensemble.sampler import LARGEST, Guided
 from ulam.mcmc.hamiltonian import Hamiltonian
 from ulam.mcmc.hastings import Hastings
 from ulam.mcmc.methods import NUTS, SMC, Ensemble, Gibbs, Method, Metropolis, MetropolisHastings
 from ulam.mcmc.proposers import in_turn, random_walk
-from ulam.mcmc.sampler import Sampler
+from ulam.mcmc.sampler import CHAINS, Sampler
 from ulam.smc.search import Mode
 from ulam.targets.black_box import BlackBox
 from ulam.targets.calls import Caller
@@ -32,6 +36,7 @@ from ulam.targets.proposal import Proposal
 from ulam.targets.tracing import Trace, bounds
 
 AnyMethod = Method | Independent
+MOST_CHAINS = 1 << 14  # that a GPU gets by default
 
 
 class Route(NamedTuple):
@@ -70,6 +75,23 @@ class Choice:
     def is_traced(self) -> bool:
         return self.caller.user.space.is_compact or (not self.caller.noisy and self._trace.closure is not None)
 
+    def check_compiles(self, is_opaque: bool) -> None:
+        if is_opaque or not self.is_traced:
+            why = "is marked as opaque or noisy" if is_opaque or self.caller.noisy else self._trace.obstacle
+            raise gpu.cannot_compile(self.caller.user.name, why)
+
+    def chains_on_gpu(self, ess: float, draws: int | None) -> int:
+        """Few, if one chain has work for the whole card. Otherwise about 64 draws for each."""
+        space = self.caller.user.space
+        if isinstance(self.asked, SMC) or (self.factors and space.size >= FEWEST_COLOURED):
+            return CHAINS
+        if not self.factors and self._trace.closure and self._trace.closure.widest >= gpu.WIDE:
+            return 2 * CHAINS
+        count = int(np.clip(2 ** np.floor(np.log2(max(1, ess / 60))), 4 * CROWD, MOST_CHAINS))
+        while count > CHAINS and longest_run(space, count) < (draws or 256):
+            count //= 2
+        return count
+
     def density(self, route: Route) -> tuple[Density, AnyMethod]:
         """SMC begins as the default chains do, and moves its particles as they would."""
         if self.factors and self.caller.user.space.is_compact:
@@ -94,6 +116,8 @@ class Choice:
         in_own_terms |= isinstance(asked, Independent) and is_plain(asked, len(user.space.labels))
         space = user.space.plain() if in_own_terms else user.space
         density: Density
+        if is_in_python and is_on_gpu():
+            raise gpu.cannot_compile(user.name, f"failed a check: {route.why_python}")
         if self.caller.noisy:
             density, method = NoisyBox(self.caller, space, self.key), asked or Ensemble()
         elif is_in_python:
@@ -139,14 +163,15 @@ class Choice:
         return asked or (Gibbs() if space.whole else None)
 
     def sampler(
-        self, density: Density, method: AnyMethod, ess: float, keys: np.ndarray, position: np.ndarray, thin: int
+        self, density: Density, method: AnyMethod, goal: Goal, keys: np.ndarray, position: np.ndarray, thin: int
     ) -> Sampler:
         if isinstance(method, Independent):
             return Independently(density, method, self.caller.user.space.plain().given_starts(self.init))
         if isinstance(method, NUTS):
-            return Hamiltonian(
-                density, method, may_give_up=not isinstance(self.asked, NUTS) and density.space.size <= LARGEST
-            )
+            may_give_up = not isinstance(self.asked, NUTS) and density.space.size <= LARGEST
+            if len(keys) >= CROWD and density.is_compiled:
+                return Crowd(density, method, may_give_up, may_stride=not goal.draws and thin == 1)
+            return Hamiltonian(density, method, may_give_up)
         if density.space.whole and not _has_own_proposal(method):
             model: Model
             if isinstance(density, FieldDensity):
@@ -155,7 +180,7 @@ class Choice:
                 model = Listed(density, position)
             else:
                 model = Formula(density, position, is_plain=isinstance(method, Metropolis))
-            return Sweeps(model, ess, thin, str(method))
+            return Sweeps(model, goal.ess, thin, str(method))
         if isinstance(method, MetropolisHastings):
             proposal = Proposal(method.propose, method.log_q, density.space)
         elif isinstance(method, Metropolis) and method.scale is not None:
@@ -163,7 +188,7 @@ class Choice:
         elif isinstance(method, Gibbs):
             proposal = Proposal(in_turn(method.conditionals, density.space), None, density.space, "conditionals")
         else:
-            return Guided(density, ess, walks_only=isinstance(method, Metropolis))
+            return Guided(density, goal.ess, walks_only=isinstance(method, Metropolis))
         proposal.compile(keys, position)
         name = "Metropolis–Hastings" if isinstance(method, MetropolisHastings) else str(method)
         return Hastings(density, proposal, name, is_sure=isinstance(method, Gibbs))

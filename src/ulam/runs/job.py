@@ -30,6 +30,8 @@ class Job:
     checkpoint: Checkpoint | None = None
     is_thorough: bool = False  # in the search for modes
     factors: Factors | None = None  # if the density is a field
+    device: str = "cpu"
+    has_spare_keys: bool = False  # whether the device is yet to choose how many of them get a chain
 
     def setup(self) -> dict[str, Any]:
         method = self.method and describe_method(self.method)

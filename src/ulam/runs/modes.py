@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ulam.mcmc.methods import SMC
-from ulam.mcmc.sampler import Chunk, spread_between
+from ulam.mcmc.sampler import CHAINS, Chunk, spread_between
 from ulam.runs.choice import Detour, Route
 from ulam.runs.job import Job
 from ulam.smc.scout import Scout, missed
@@ -43,7 +43,7 @@ def review(
 
 def _in_the_only_heavy(modes: list[Mode], visited: int, window: Chunk) -> np.ndarray | None:
     """A start for each chain, if some are in a mode beside which all others weigh nothing, however rough the masses."""
-    (chains, _, size), masses = window.positions.shape, np.array([mode.log_mass for mode in modes])
+    (chains, _, size), masses = window.positions[:CHAINS].shape, np.array([mode.log_mass for mode in modes])
     if (best := int(masses.argmax())) >= visited or not np.sort(masses)[-2] < masses[best] - 15 - size / 2:
         return None
     points = window.positions.reshape(-1, size)

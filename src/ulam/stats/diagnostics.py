@@ -11,7 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ulam.core.devices import CROWD
 from ulam.core.threads import in_parallel, shares
+from ulam.stats import superchains
 from ulam.stats.ranks import ranked
 
 _BLOCK = 1 << 17  # numbers to work on at a time, so that they stay in the processor's cache
@@ -115,13 +117,25 @@ def _autocovariance(deviations: np.ndarray, lag: int) -> np.ndarray:
     )
 
 
+def _of_many(chains: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
+    """Of half chains, what `superchains` needs."""
+    count, _, length = chains.shape
+    means, flat = chains @ np.full(length, 1 / length, chains.dtype), chains.reshape(count, -1)
+    squares = np.einsum("ijk,ijk->ij", chains, chains).sum(axis=1, dtype=float) / flat.shape[1]
+    return means.reshape(count, -1, 2), np.maximum(squares - means.mean(axis=1, dtype=float) ** 2, 0), length
+
+
 def _r_hat(chains: np.ndarray) -> np.ndarray:
+    if chains.shape[1] >= 2 * CROWD:
+        return superchains.nested_r_hat(*_of_many(chains))
     deviations, between = _centre(chains)
     return np.sqrt((between / _autocovariance(deviations, 0) + 1) * (1 - 1 / chains.shape[2]))
 
 
 def _ess(chains: np.ndarray) -> np.ndarray:
     count, width, length = chains.shape
+    if width >= 2 * CROWD:
+        return superchains.effective_size(*_of_many(chains))
     deviations, between = _centre(chains)
     times, pending = np.full(count, np.nan), np.arange(count)
     covariances = np.empty((count, 0))
@@ -160,13 +174,17 @@ def _correlation_time(covariances: np.ndarray, between: np.ndarray, length: int)
 def chance_r_hat(quantities: int, chains: int, ess: float, chance: float = 0.002) -> float:
     """An R-hat, from 1.01 to 1.1, that the worst quantity of a sound run reaches only by this chance.
 
-    R-hat² − 1 is about χ² / ESS, with a degree of freedom for each half chain.
+    R-hat² − 1 is about χ² / ESS, with a degree of freedom for each half chain. Nested R-hat has half superchains, and
+    may be held to less than 1.01, since with many draws even a slight memory of the starts would exceed the error bars.
     """
     from scipy.special import chdtri
 
-    return float(np.clip(np.sqrt(1 + chdtri(2 * chains - 1, chance / quantities) / ess), 1.01, 1.1))
+    chains, least = (superchains.SUPERCHAINS, 1) if chains >= CROWD else (chains, 1.01)
+    return float(np.clip(np.sqrt(1 + chdtri(2 * chains - 1, chance / quantities) / ess), least, 1.1))
 
 
 def r_hat_limit(quantities: int, chains: int, ess: float) -> float:
     """The R-hat that a run aims to get under: 1.01, unless its many chains or quantities would fail that by chance."""
+    if chains >= CROWD:
+        return min(1.01, chance_r_hat(quantities, chains, ess / 2))
     return 1.01 if chains <= 16 and quantities <= 100 else min(1.05, chance_r_hat(quantities, chains, ess))

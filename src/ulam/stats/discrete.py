@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from ulam.core.devices import CROWD
 from ulam.core.threads import for_each
 from ulam.stats.diagnostics import Diagnostics
+from ulam.stats.superchains import nested_r_hat
 
 _BLOCK = 1 << 13  # quantities at a time
 
@@ -28,6 +30,8 @@ def diagnose_by_moments(draws: np.ndarray) -> Diagnostics:
             unbiased, within = between / (1 - 0.5 / chains), np.maximum(total - between, 0)
             found[0, columns] = 2 * chains * np.minimum(total / unbiased, half * np.log10(2 * chains * half))
             found[1, columns] = np.sqrt((unbiased / within + 1) * (1 - 1 / half))
+            if chains >= CROWD:
+                found[1, columns] = nested_r_hat(means.reshape(2, chains, -1).T, total, half)
 
     if half >= 2:
         for_each(work, range(-(-count // _BLOCK)))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 _FEWEST_COUNTED = 8192  # draws, below which a sort is about as quick as a histogram
-_CELL_BITS, _OCTAVES = 9, 24
+_OCTAVES = 24
 _FULLEST = 0.01  # the share of the draws that a cell may hold
 
 
@@ -45,9 +45,10 @@ def _by_counting(values: np.ndarray) -> Ranked | None:
     ordered = np.sort(scaled, axis=1)
     if not (reach := abs(ordered[:, [0, -1]]).max()) < 2**_OCTAVES:
         return None
-    half = (int(math.log2(2 * reach + 2)) + 1) << _CELL_BITS  # cells on either side of the median
+    bits = min(12, max(9, total.bit_length() - 6))  # for the cells in an octave
+    half = (int(math.log2(2 * reach + 2)) + 1) << bits  # cells on either side of the median
     offsets = scaled - _median(ordered)
-    cells = ((abs(offsets) + np.float32(1)).view(np.int32) - (127 << 23)) >> (23 - _CELL_BITS)
+    cells = ((abs(offsets) + np.float32(1)).view(np.int32) - (127 << 23)) >> (23 - bits)
     cells ^= offsets.view(np.int32) >> 31
     cells = cells + (2 * np.arange(count)[:, None] + 1) * half
     counts = np.bincount(cells.ravel(), minlength=2 * half * count).reshape(count, -1)

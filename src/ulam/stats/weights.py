@@ -65,8 +65,14 @@ def mean_error(weights: np.ndarray, table: np.ndarray) -> tuple[Any, Any, Any]:
 def offspring(weights: np.ndarray, count: int, uniform: float) -> np.ndarray:
     """Systematic resampling of `count` from plain weights: how many descend from the first 0, 1, 2, ... of them."""
     sums = np.zeros(len(weights) + 1)
-    sums *= count / np.add.accumulate(weights, out=sums[1:]).item(-1)
-    sums += min(max(uniform, 1e-15 * count), 1 - 1e-15 * count)  # Rounding must not gain or lose one.
+    np.add.accumulate(weights, out=sums[1:])
+    return systematic(sums, count, uniform)
+
+
+def systematic(sums: Any, count: Any, uniform: Any) -> Any:
+    """The same from the running sums, which begin with 0. NumPy's are overwritten."""
+    sums *= count / sums[-1]
+    sums += 1e-15 * count + uniform * (1 - 2e-15 * count)  # Rounding must not gain or lose one.
     return sums.astype(np.int64)
 
 

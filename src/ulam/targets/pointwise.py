@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from ulam.core import interrupts
+from ulam.core.devices import is_on_gpu
 from ulam.core.errors import InputError
 from ulam.core.recent import Recent
 from ulam.core.space import Point, Space, describe
-from ulam.engine import Batched, Closure
+from ulam.engine import Batched, Closure, gpu
 from ulam.engine.batch import requested_engine
 from ulam.targets import workers
 from ulam.targets.calls import Answers, ArrayCaller, Caller, Noisy, Opaque, one_number, split_blobs
@@ -41,6 +42,8 @@ class Pointwise:
         if not is_opaque:
             trace = trace_at_point(self.user, self._name_result, self._is_density)
             self.closure, self._in_jax = trace.closure, trace.written_in_jax
+        if is_on_gpu() and not self.closure:
+            raise gpu.cannot_compile(self.user.name, "is marked as opaque" if is_opaque else trace.obstacle)
 
     @staticmethod
     def of(
@@ -137,6 +140,8 @@ class Pointwise:
                 self._drop(f"{self.user.name} returns {own} at {describe(point)}, but compiled it gave {values[k]}")
 
     def _drop(self, reason: str) -> None:
+        if is_on_gpu():
+            raise gpu.cannot_compile(self.user.name, f"failed a check: {reason}")
         self.closure, self._shape = None, None
         vars(self).pop("means", None)
         raise Mismatch(reason)

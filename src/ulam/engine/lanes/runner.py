@@ -81,7 +81,7 @@ def _checked(value: Any, shape: tuple[int, ...], array: Array) -> np.ndarray:
 
 def _address(array: np.ndarray) -> int:
     try:  # This way takes a quarter of the time.
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
     except TypeError, ValueError:  # It is read-only, or empty.
         return array.__array_interface__["data"][0]
 

@@ -43,7 +43,8 @@ class _Walk:
         self._items = self._bytes = 0
 
     def of(self, value: Any) -> Hashable:
-        kind, self._items = type(value), self._items + 1
+        kind: Any = type(value)
+        self._items += 1
         if self._items > _MOST_ITEMS:
             raise _Unknown
         if kind in _PLAIN:
@@ -70,7 +71,7 @@ class _Walk:
         self._bytes += array.nbytes
         if self._bytes > _MOST_BYTES:
             raise _Unknown
-        return array.dtype, array.shape, hashlib.sha256(array.tobytes("A")).digest(), np.isfortran(array)
+        return array.dtype, array.shape, hashlib.sha256(array.tobytes("A")).digest(), array.flags.fnc
 
     def _function(self, function: FunctionType) -> Hashable:
         if (names := _names(function.__code__)) is None or CellType() in (cells := function.__closure__ or ()):
