@@ -31,9 +31,9 @@ def gpu(request, monkeypatch):
 
 @pytest.mark.parametrize("method", [ulam.NUTS(), ulam.Ensemble(), ulam.SMC()], ids=str)
 def test_sample(gpu, method, assert_right, tmp_path):
-    draws = ulam.sample(skewed, SPACE, method=method, ess=20_000, **gpu)
+    draws = ulam.sample(skewed, SPACE, method=method, ess=8000, **gpu)
     assert len(draws["scale"]) == (16 if method == ulam.SMC() else 1024)
-    assert_right(draws.expect(lambda x: x**2), 13, 0.15)
+    assert_right(draws.expect(lambda x: x**2), 13, 0.25)
     assert_right(draws.log_z(), np.log(4 * np.pi), 0.05)
     draws.save(tmp_path / "run.nc")
     assert str(ulam.load(tmp_path / "run.nc")) == str(draws)

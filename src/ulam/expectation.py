@@ -114,7 +114,11 @@ def _over_draws(g: Callable[..., Any], new_job: Callable[[], Job], goal: Goal) -
         room = (goal.most or budgets[result.engine == "python"]) / estimate.evaluations
         if growth <= 1 or kinds - {"rare_event"} or room < 1.2 or goal.is_late:
             break
-        wanted = total * min(8, 1.1 * growth + 0.05, room / 1.15) - banked
+        # The cost goes by the goal that the run has met, which its tails may hold below its worth.
+        met = banked + min(
+            result.kept.worth, 2 * float(np.fmin.reduce(result.kept.diagnostics.ess_tail, initial=np.inf))
+        )
+        wanted = min(total * min(8, 1.1 * growth + 0.05), met * room / 1.1) - banked
         if ess >= most_a_run:
             finished.append((ess, latest))
             job, result, wanted = new_job(), None, math.inf

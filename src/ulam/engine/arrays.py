@@ -10,18 +10,18 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 _BATCH_AXIS = "batch"
-is_vectorised = ContextVar("is_vectorised", default=False)  # while a kernel is traced under `vmap`
+_is_vectorised = ContextVar("is_vectorised", default=False)  # while a kernel is traced under `vmap`
 
 
 def vectorised(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     """`function(shared, own)` over a leading axis of `own`."""
 
     def batch(shared: Any, own: Any) -> Any:
-        token = is_vectorised.set(True)
+        token = _is_vectorised.set(True)
         try:
             return jax.vmap(function, (None, 0), axis_name=_BATCH_AXIS)(shared, own)
         finally:
-            is_vectorised.reset(token)
+            _is_vectorised.reset(token)
 
     return batch
 
@@ -38,7 +38,7 @@ def only_if[Item](condition: Any, change: Callable[[], Item], otherwise: Item, i
     """Under `vmap`, JAX's `cond` would copy shared data for each chain. There only what `is_rare` is worth a branch."""
     if isinstance(condition, bool):
         return change() if condition else otherwise
-    if not is_vectorised.get():
+    if not _is_vectorised.get():
         return lax.cond(condition, change, lambda: otherwise)
 
     def chosen() -> Item:

@@ -10,8 +10,6 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.random import threefry2x32_p
 
-from ulam.engine.arrays import is_vectorised
-
 
 def keys(rng: np.random.Generator, count: int) -> np.ndarray:
     return rng.integers(2**32, size=(count, 2), dtype=np.uint32)
@@ -20,10 +18,9 @@ def keys(rng: np.random.Generator, count: int) -> np.ndarray:
 def words(key: Array, major: Any, minor: Any) -> tuple[Array, Array]:
     """Two random uint32 for each pair of counters."""
     parts = key[0], key[1], jnp.asarray(major).astype(jnp.uint32), jnp.asarray(minor).astype(jnp.uint32)
-    if is_vectorised.get():  # JAX's own batching of it fails on a CPU, unless all four have every batch axis.
-        zero = (parts[0] ^ parts[1] ^ parts[2] ^ parts[3]) & 0
-        return threefry2x32_p.bind(*(part | zero for part in parts))
-    return threefry2x32_p.bind(*jnp.broadcast_arrays(*parts))
+    # This broadcasts them, also along the axes of a `vmap`. Without those, JAX's own rule fails on a CPU.
+    zero = (parts[0] ^ parts[1] ^ parts[2] ^ parts[3]) & 0
+    return threefry2x32_p.bind(*(part | zero for part in parts))
 
 
 def coarse_uniform(word: Array) -> Array:

@@ -33,7 +33,7 @@ class Mixture(NamedTuple):
     def posterior(self, patches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The chances of the labels, and the projections on all directions."""
         projections = patches @ self.directions.T
-        logs = np.square(projections) @ (self.members * self.gains[:, None] / 2) + self.log_weights
+        logs = (projections * projections) @ (self.members * self.gains[:, None] / 2) + self.log_weights
         chances = logs.__array_namespace__().exp(logs - logs.max(axis=1, keepdims=True))
         return chances / chances.sum(axis=1, keepdims=True), projections
 
