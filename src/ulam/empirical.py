@@ -71,7 +71,12 @@ class ECDF(Shown):
         return laws.ecdf(self.values, self._levels, self.band(level).half_width, level)
 
     def __call__(self, x: ArrayLike) -> Any:
-        return _plain(self._levels[np.searchsorted(self.values, _numbers("x", x), "right")])
+        points = _numbers("x", x)
+        # Among many values, a search is quick only if it follows one for a neighbour.
+        order: Any = points.argsort(axis=None) if min(points.size, len(self.values)) > 1 << 14 else slice(None)
+        shares = np.empty(points.size)
+        shares[order] = self._levels[np.searchsorted(self.values, points.ravel()[order], "right")]
+        return _plain(shares.reshape(points.shape))
 
     def standard_error(self, x: ArrayLike) -> Any:
         """√(F(1 − F) / n), at each x by itself."""

@@ -46,5 +46,8 @@ def counts_of(sequences: Any, states: list[Any] | None) -> tuple[Any, list[Any]]
     is_move[ends[(ends > 0) & (ends < len(codes))] - 1] = False
     if not is_move.any():
         raise InputError("The sequences must show at least one move, but none has two states in a row.")
+    if (count := len(states)) ** 2 <= len(codes):  # Then counting in a full table beats sorting the moves.
+        table = np.bincount((codes[:-1] * count + codes[1:])[is_move], minlength=count**2)
+        return sparse.csr_array(table.reshape(count, count)), states
     moves = codes[:-1][is_move], codes[1:][is_move]
     return sparse.csr_array((np.ones(len(moves[0]), int), moves), shape=(len(states),) * 2), states

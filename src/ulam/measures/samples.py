@@ -130,10 +130,25 @@ def _whitening(name: str, rows: np.ndarray) -> tuple[np.ndarray, float]:
     return directions.T / spreads / scale[:, None], -float(np.log(spreads).sum() + np.log(scale).sum())
 
 
+def _along_a_line(ordered: np.ndarray, rank: int) -> np.ndarray:
+    """The distance to the neighbour of this rank: the least reach of the runs of so many more that hold the point."""
+    padded, count = np.pad(ordered, rank, constant_values=(-np.inf, np.inf)), len(ordered)
+    reach = np.full(count, np.inf)
+    for k in range(rank + 1):
+        np.minimum(reach, np.maximum(ordered - padded[k : k + count], padded[k + rank :][:count] - ordered), out=reach)
+    return reach
+
+
 def _log_volumes(points: np.ndarray, among: np.ndarray) -> np.ndarray:
     """`(point, 2)`: estimates of −log density, from a near neighbour and a far one (Kozachenko and Leonenko, 1987)."""
     (count, size), is_own, ranks = among.shape, points is among, np.array([_NEAR, _FAR])
-    distances, _ = KDTree(among).query(points, (ranks + is_own).tolist(), workers=thread_count())
+    distances, order = np.empty((len(points), 2)), np.argsort(points[:, 0])  # In order, they are found in the cache.
+    if size == 1 and is_own:
+        distances[order] = np.column_stack([_along_a_line(points[order, 0], rank) for rank in ranks])
+    else:
+        tree = KDTree(among, balanced_tree=False)
+        order = tree.indices if is_own else order
+        distances[order] = tree.query(points[order], (ranks + is_own).tolist(), workers=thread_count())[0]
     ball = size / 2 * math.log(math.pi) - math.lgamma(size / 2 + 1)
     return ball + size * np.log(distances) + special.digamma(count + 1 - is_own) - special.digamma(ranks)
 

@@ -4,20 +4,29 @@ import math
 
 import numpy as np
 
+from ulam.core.threads import for_each
+
+_TAYLOR = [1 / math.factorial(k) for k in range(16, 1, -1)]
+_BLOCK = 1 << 15  # numbers, which stay in the processor's cache
+
 
 def excess(x: np.ndarray) -> np.ndarray:
     """exp(x) − 1 − x."""
-    series = np.polynomial.polynomial.polyval(
-        np.clip(x, -0.5, 0.5), [0, 0, *(1 / math.factorial(k) for k in range(2, 17))]
-    )
     with np.errstate(all="ignore"):
-        return np.where(abs(x) < 0.5, series, np.expm1(x) - x)
+        result = np.array(np.expm1(x) - x)
+    near = np.asarray(x)[is_near := abs(x) < 0.5]
+    series = np.full(near.shape, _TAYLOR[0])
+    for coefficient in _TAYLOR[1:]:
+        series *= near
+        series += coefficient
+    result[is_near] = series * near * near
+    return result
 
 
-def divergence_terms(log_p: np.ndarray, log_q: np.ndarray, gap: np.ndarray | None = None) -> np.ndarray:
-    """p log(p/q) − p + q. `gap` is log(q/p), if that is known more exactly than the difference gives it."""
+def divergence_terms(log_p: np.ndarray, log_q: np.ndarray) -> np.ndarray:
+    """p log(p/q) − p + q."""
     with np.errstate(all="ignore"):
-        gap, p = log_q - log_p if gap is None else gap, np.exp(log_p)
+        gap, p = log_q - log_p, np.exp(log_p)
         return np.where(
             log_p == -np.inf, np.exp(log_q), np.where(gap > 1, np.exp(log_q) - p * (1 + gap), p * excess(gap))
         )
@@ -37,8 +46,9 @@ def entropy(p: np.ndarray) -> float:
 
 
 def cross_entropy(p: np.ndarray, q: np.ndarray) -> float:
-    p, q = p.ravel(), q.ravel()
-    return float(0 - np.sum(p[p > 0] * _logs(q)[p > 0]))
+    p, logs = p.ravel(), _logs(q.ravel())
+    logs[p == 0] = 0
+    return float(0 - np.sum(np.multiply(p, logs, out=logs)))
 
 
 def conditional_entropy(joint: np.ndarray) -> float:
@@ -52,12 +62,17 @@ def conditional_entropy(joint: np.ndarray) -> float:
 
 
 def kl(p: np.ndarray, q: np.ndarray) -> float:
-    if ((q == 0) & (p > 0)).any():
-        return math.inf
+    p, q = p.ravel(), q.ravel()
+    return math.fsum(for_each(lambda k: _kl(p[k : k + _BLOCK], q[k : k + _BLOCK]), range(0, len(p), _BLOCK)))
+
+
+def _kl(p: np.ndarray, q: np.ndarray) -> float:
     with np.errstate(all="ignore"):
-        log_p, log_q = np.log(p), np.log(q)
-        gap = np.where(abs(q - p) < p / 2, np.log1p((q - p) / p), log_q - log_p)
-    return float(divergence_terms(log_p, log_q, gap).sum())
+        terms, is_near = p * (np.log(p) - np.log(q) - 1) + q, abs(q - p) < p / 8
+    terms[p == 0] = q[p == 0]
+    p, q = p[is_near], q[is_near]
+    terms[is_near] = p * excess(np.log1p((q - p) / p))
+    return float(terms.sum())
 
 
 def gaussian_kl(shift: np.ndarray, first: np.ndarray, second: np.ndarray) -> float:
