@@ -68,9 +68,13 @@ def commands(folder):
         chances = rng.dirichlet(np.ones(n), n)
         np.savetxt(folder / "chain.csv", chances, delimiter=",")
         np.savetxt(folder / "data.csv", rng.gamma(3, size=n**2 * 4), header="x", comments="")
-        Image.fromarray((np.hypot(*np.ogrid[:side, :side]) < side) ^ (rng.random((side, side)) < 0.1)).save(folder / "a.png")
+        Image.fromarray((np.hypot(*np.ogrid[:side, :side]) < side) ^ (rng.random((side, side)) < 0.1)).save(
+            folder / "a.png"
+        )
         pairs = "".join(f"2 {k} {k + 1}\n" for k in range(side))
-        (folder / "a.uai").write_text(f"MARKOV\n{side + 1}\n{'2 ' * (side + 1)}\n{side}\n{pairs}" + "4 2 1 1 2\n" * side)
+        (folder / "a.uai").write_text(
+            f"MARKOV\n{side + 1}\n{'2 ' * (side + 1)}\n{side}\n{pairs}" + "4 2 1 1 2\n" * side
+        )
         for line in (
             f"sample {EXAMPLE} --ess {100 * side} --out run.nc",
             "report run.nc",
@@ -83,7 +87,10 @@ def commands(folder):
         ):
             began = time.perf_counter()
             subprocess.run([sys.executable, "-m", "ulam", *line.split()], cwd=folder, capture_output=True, check=True)
-            print(f"ulam {line.split()[0]:10}{'small' if n == 5 else 'large'}{time.perf_counter() - began:8.2f} s", flush=True)
+            print(
+                f"ulam {line.split()[0]:10}{'small' if n == 5 else 'large'}{time.perf_counter() - began:8.2f} s",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -26,10 +26,10 @@ def exact_draws(rng, count):
     return np.column_stack([np.log(scale), scale * rng.normal(size=count)])
 
 
-def advance(engine="lanes", chains=CHAINS, step=0.9, tolerance=1.0, max_depth=6, least=1):
+def advance(engine="lanes", chains=CHAINS, step=0.9, tolerance=1.0, max_depth=6, least=1, harmony=0.0):
     rng = np.random.default_rng(1)
     metric = Metric.of(np.array([0.8, 1.5]), np.array([[0.6, 0.8]]), np.array([1.3]))
-    dynamics = leapfrog.Dynamics((), metric, np.float64(tolerance), np.int64(8))
+    dynamics = leapfrog.Dynamics((), metric, np.float64(tolerance), np.int64(8), np.float64(harmony))
     settings = nuts.Settings(
         dynamics,
         np.int64(0),
@@ -61,6 +61,8 @@ def p_value(end):
         {"step": 0.6, "tolerance": np.inf},
         {"step": 3.0},
         {"least": 4},
+        {"harmony": 1.0},
+        {"harmony": 1.0, "step": 1.3},
         {"step": 0.3, "least": 16},
     ],
     ids=str,

@@ -30,7 +30,10 @@ class Hamiltonian:
         self.engine, self.engine_reason = self._kernel.engine, self._kernel.reason
 
     def blank(self, starts: Starts, keys: np.ndarray, warmup: int | None) -> Chains:
-        position, usual = starts.position, nuts.Tuning(float(self._method.target_accept), int(self._method.max_depth))
+        position, usual = (
+            starts.position,
+            nuts.Tuning(float(self._method.target_accept), int(self._method.max_depth), harmony=1.0),
+        )
         metric, trouble = Metric.of(np.ones(position.shape[1])), Trouble(position[:0], position[:0])
         plan = Plan(limit=-1 if warmup is None else warmup)
         return Chains(keys, position, np.ones(len(position)), metric, usual, usual, trouble, plan)

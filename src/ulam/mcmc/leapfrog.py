@@ -3,6 +3,9 @@
 A step whose energy error is too large is taken again as 2, 4, 8, ... shorter ones. It counts only if the way back
 would choose the same number, so it stays reversible (after WALNUTS: Bou-Rabee, Carpenter, Kleppe and Liu, 2025).
 Chains then enter the neck of a funnel instead of diverging at its mouth.
+
+With harmony, the drift is shortened so that a step is an exact rotation for a standard normal. It stays reversible and
+keeps volume. Only the density's departure from its metric's Gaussian then costs energy, so steps can be longer.
 """
 
 from collections.abc import Callable
@@ -46,6 +49,7 @@ class Dynamics(NamedTuple):
     metric: Metric
     tolerance: Any  # the largest change of energy within one step
     halvings: Any  # the most that a step may take
+    harmony: Any = 0.0  # 0 or 1
 
 
 class Stride(NamedTuple):
@@ -72,7 +76,8 @@ def plain_step(
 ) -> Step:
     first_kick = step / 2 * start.force
     momentum = start.momentum + first_kick
-    position = start.position + step * dynamics.metric.velocity(momentum)
+    drift = step / (1 + dynamics.harmony * step**2 / 4)
+    position = start.position + drift * dynamics.metric.velocity(momentum)
     lp, gradient = value_and_gradient(dynamics.data, position)
     force = dynamics.metric.force(gradient)
     last_kick = step / 2 * force

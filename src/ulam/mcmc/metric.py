@@ -101,13 +101,16 @@ def estimate(positions: np.ndarray, gradients: np.ndarray, old: Metric) -> Metri
     if independent >= draws_for_dense(len(scale)):
         stretches, directions = _stretches(x, g, headroom)
         bulk = stretches[len(stretches) // 2]
+        # The nearer the density is to a Gaussian, the smaller the stretches that stand out from chance.
+        misfit = np.mean((x @ directions / stretches + g @ directions * stretches) ** 2)
+        chance = 3 * np.sqrt(misfit * len(scale) / independent) if len(scale) <= _LARGEST_LOW_RANK else np.inf
     else:
         # One half of the draws nominates directions and the other measures them, so that noise cannot pass for shape.
         half = len(x) // 2
         basis = _candidates(x[:half], g[:half], old, min(_LARGEST_LOW_RANK, independent // 24))
         if not 0 < basis.shape[1] < len(scale) or not x[half:].any():
             return Metric.of(scale)
-        x, g = x[half:], g[half:]
+        x, g, chance = x[half:], g[half:], np.inf
         stretches, directions = _stretches(x @ basis, g @ basis, headroom)
         directions = basis @ directions
         x_rest, g_rest = (np.linalg.norm(a - a @ basis @ basis.T) for a in (x, g))
@@ -115,7 +118,7 @@ def estimate(positions: np.ndarray, gradients: np.ndarray, old: Metric) -> Metri
     # The stretch that most directions share goes into the scale, so that only the exceptions need a direction.
     scale, stretches = scale * bulk, stretches / bulk
     # A direction costs a pass over the vector, which in few dimensions is nothing.
-    least = np.log(1.1 if len(scale) <= 8 else 2**0.5)
+    least = np.clip(chance, 0.03, np.log(1.1 if len(scale) <= 8 else 2**0.5))
     strength = abs(np.log(stretches))
     kept = np.argsort(-strength)[: min(_largest_rank(len(scale)), np.count_nonzero(strength > least))]
     return Metric.of(scale, directions.T[kept], stretches[kept])

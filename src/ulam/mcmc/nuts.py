@@ -22,6 +22,9 @@ from ulam.mcmc.leapfrog import Dynamics, Leapfrog, Outcome, Point, stride
 from ulam.mcmc.methods import DEEPEST
 
 DIVERGENCE = 1000.0  # the rise in energy at which a trajectory is given up
+LONGEST_STEP = (
+    1.3  # with harmony. Three such steps take a Gaussian to its far side, and one cannot gain by longer ones.
+)
 
 
 class Tuning(NamedTuple):
@@ -29,6 +32,7 @@ class Tuning(NamedTuple):
     max_depth: int
     learning_rate: float = 0.0
     least: int = 1  # a power of two: the points that a trajectory has even if it turns sooner
+    harmony: float = 0.0
     windfall: float = math.inf  # If finite, the chains are climbing: they take such gains greedily, and halve no steps.
 
 
@@ -265,6 +269,7 @@ def run(advance: Leapfrog, capacity: int, settings: Settings, chain: Chain) -> t
             draw, rate, step = tree.draw, tree.acceptance / (tree.size - 1), abs(tree.step)
             record = Record(draw.lp, draw.energy, rate, step, tree.size, tree.evaluations, tree.outcome, tree.turned)
             step = step * jnp.exp(settings.learning_rate * (rate - settings.target_accept))
+            step = jnp.where(dynamics.harmony > 0, jnp.minimum(step, LONGEST_STEP), step)
             return (
                 done + 1,
                 plant(tree, lax.optimization_barrier(_row(momenta, done + 1)), step),  # It is gathered once.

@@ -21,6 +21,8 @@ from ulam.targets.density import Density
 
 _SHORT_WINDOW, _FIRST_WINDOW, _LAST_WINDOW = 6, 16, 12
 _MOST_CLIMBING, _MOST_SETTLING = 600, 1000
+# Between these, a trajectory has eight points as it does at the first, and only goes round too far.
+_IDLE_STEPS = 0.75, 1.1
 
 
 class Trouble(NamedTuple):
@@ -79,6 +81,7 @@ def learn(density: Density, chains: Chains, window: Chunk) -> Chains:
         steps = window.stats["step_size"]
         logs = np.log(np.column_stack([steps[:, steps.shape[1] // 2 + 1 :], chains.step]))
         step = np.exp(np.median(logs.mean(axis=1)))
+        step = _IDLE_STEPS[0] if _IDLE_STEPS[0] < step < _IDLE_STEPS[1] else step
         usual = chains.usual._replace(least=_least(window, step, chains.usual.max_depth))
         return _frozen(chains._replace(step=np.full(len(logs), step), usual=usual))
     old = chains.metric
@@ -93,7 +96,8 @@ def learn(density: Density, chains: Chains, window: Chunk) -> Chains:
 def _least(window: Chunk, step: float, max_depth: int) -> int:
     """A length that many trajectories reach. Those that turn sooner would hold back the slowest direction."""
     times = (window.stats["step_size"] * 2.0 ** window.stats["tree_depth"])[:, window.positions.shape[1] // 3 :]
-    return 1 << int(np.clip(np.nan_to_num(np.round(np.log2(np.quantile(times, 0.7) / step))), 0, min(max_depth, 8)))
+    depth = np.nan_to_num(np.round(np.log2(np.quantile(times, 0.7) / step)))
+    return 1 << int(np.clip(depth, 0, min(max_depth, 2 if step > _IDLE_STEPS[0] else 8)))
 
 
 def _afresh(density: Density, chains: Chains) -> Chains:
