@@ -27,11 +27,13 @@ def best_settings(sampler, folder, name, options):
 
 def distance(folder, name, ours, peer):
     """Of ulam's worst mean from the folder's reference, or else from the best peer's, in standard errors."""
-    known, path = peer["means"], folder / "reference.json"
-    if path.exists():
-        reference, names = json.loads(path.read_text())[name]["parameters"], read_models(folder).load(name)[1]
-        known = [np.concatenate([np.ravel(reference[key][column]) for key in names]) for column in ("mean", "mcse")]
-    return np.max(abs(np.subtract(ours["means"][0], known[0])) / np.hypot(ours["means"][1], known[1]))
+    path = folder / "reference.json"
+    known = json.loads(path.read_text())[name]["parameters"] if path.exists() else peer["means"]
+    return max(
+        np.max(abs(mine["mean"] - np.ravel(known[key]["mean"])) / np.hypot(mine["mcse"], np.ravel(known[key]["mcse"])))
+        for key, mine in ours["means"].items()
+        if key in known
+    )
 
 
 def describe(result):

@@ -158,12 +158,16 @@ def judge(job, draws):
     """By arviz-stats: the worst bulk and tail ESS, and all the means with their errors."""
     from arviz_stats.base import array_stats
 
-    table = np.concatenate([draws[name].reshape(*draws[name].shape[:2], -1) for name in job.space], axis=2)
+    parts = {name: draws[name].reshape(*draws[name].shape[:2], -1) for name in job.space}
+    table = np.concatenate(list(parts.values()), axis=2)
     axes = {"chain_axis": 0, "draw_axis": 1}
     return {
         "bulk": array_stats.ess(table, **axes).min(),
         "tail": array_stats.ess(table, method="tail", prob=(0.05, 0.95), **axes).min(),
-        "means": [table.mean(axis=(0, 1)).tolist(), array_stats.mcse(table, **axes).tolist()],
+        "means": {
+            name: {"mean": part.mean(axis=(0, 1)).tolist(), "mcse": array_stats.mcse(part, **axes).tolist()}
+            for name, part in parts.items()
+        },
     }
 
 

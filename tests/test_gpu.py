@@ -71,6 +71,20 @@ def test_short_chains_are_judged_by_their_scatter():
     assert r_hat < r_hat_limit(1, 1024, ess[0]) < diagnose(x + 0.3 * np.repeat(rng.normal(size=16), 64)[:, None]).r_hat
 
 
+def test_many_chains_that_remember_their_starts_are_flagged():
+    def two_modes(x):
+        return np.logaddexp(np.log(0.8) - (x + 8) @ (x + 8) / 2, np.log(0.2) - (x - 8) @ (x - 8) / 2)
+
+    scattered = np.random.default_rng(1).choice([-8.0, 8.0], (1024, 1), p=[0.2, 0.8]) * np.ones(2)
+    for options in (
+        {"init": scattered, "draws": 100},
+        {"init": np.zeros(2), "chains": 1024, "warmup": 100, "draws": 16},
+        {"init": np.full(2, 3.0), "chains": 1024, "warmup": 200, "draws": 16, "method": ulam.Metropolis(scale=0.01)},
+    ):
+        with pytest.warns(ulam.ReliabilityWarning):
+            assert "not_mixed" in dict(ulam.sample(two_modes, ulam.real(2), rng=1, **options).problems)
+
+
 def test_integrals_and_constants(gpu, assert_right):
     assert_right(ulam.integrate(lambda x: x @ x < 1, ulam.interval(0, 1, 3), rtol=1e-4, **gpu), np.pi / 6, 6e-5)
     assert_right(ulam.log_z(lambda x: -x @ x / 2, ulam.real(5), **gpu), 2.5 * np.log(2 * np.pi), 0.05)

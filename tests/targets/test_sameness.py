@@ -3,7 +3,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import sparse, stats
 
 import ulam
 from ulam.targets.tracing.sameness import fingerprint
@@ -50,10 +50,16 @@ def test_every_change_that_a_function_can_see_changes_its_fingerprint(monkeypatc
         lambda x: os.environ,
         lambda x: FROZEN.pdf(x),
         lambda x: np.random.rand(),
+        lambda x: sparse.load_npz("a"),
+        lambda x: type(x)(),
     ],
 )
 def test_a_function_that_may_read_anything_else_has_none(function):
     assert fingerprint(function) is None
+
+
+def test_an_integer_too_long_to_print_has_one():
+    assert fingerprint(10**5000) != fingerprint(10**5000 + 1)
 
 
 def test_a_bound_far_from_all_checks_is_read_afresh(monkeypatch, assert_right):

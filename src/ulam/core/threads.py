@@ -2,12 +2,17 @@
 
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
+from threading import Lock
 from typing import Any
 
 from ulam.core.errors import InputError
+
+_blas_lock = Lock()
+_blas_limits: list[Any] = []
 
 
 def thread_count() -> int:
@@ -38,9 +43,19 @@ def for_each[Result](work: Callable[[Any], Result], items: Any) -> list[Result]:
     return [result for part in parts for result in part]
 
 
-def one_blas_thread() -> Any:
-    """A context for many small products. BLAS's threads would spin after each, on the cores that the lanes need."""
-    return _libraries("scipy.linalg" in sys.modules).limit(limits=1, user_api="blas")
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """For many small products. BLAS's threads would spin after each, on the cores that the lanes need.
+
+    The limit holds for the whole process, so of calls that overlap the first sets it and the last lifts it.
+    """
+    with _blas_lock:
+        _blas_limits.append(_libraries("scipy.linalg" in sys.modules).limit(limits=1, user_api="blas"))
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            _blas_limits.pop().restore_original_limits()
 
 
 @cache

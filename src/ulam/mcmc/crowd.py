@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ulam.core.devices import gpu_device, is_on_gpu
 from ulam.mcmc import nuts
 from ulam.mcmc.hamiltonian import Hamiltonian, statistics
 from ulam.mcmc.methods import NUTS
@@ -21,7 +22,7 @@ from ulam.stats.superchains import SUPERCHAINS, superchain_of
 from ulam.targets.density import Density
 
 _CAPACITY, _LONGEST_STRIDE = 32, 16
-_SPREADS = 8, 8, 16, *[32] * 7  # transitions between the looks at whether the chains have spread
+_LOOKS = 8, 16, *range(32, 257, 32)  # at whether the chains have spread, in transitions since the warm-up
 
 
 class Crowd(Hamiltonian):
@@ -32,39 +33,37 @@ class Crowd(Hamiltonian):
         self._all, self._may_stride = Trajectories(density, _CAPACITY), may_stride
 
     def advance(self, chains: Chains, count: int) -> tuple[Chains, Chunk]:
-        if len(chains.position) == len(chains.keys):
-            return self._together(chains, count, 1 if chains.plan.stage else chains.stride)
-        if chains.plan.stage:
-            few, chunk = super().advance(chains._replace(keys=chains.keys[: len(chains.position)]), count)
-            return few._replace(keys=chains.keys), chunk
-        chains, chunk = self._spread(chains)
-        return chains, chunk.take(slice(0))
+        if len(chains.position) < len(chains.keys):
+            if chains.plan.stage:
+                few, chunk = super().advance(chains._replace(keys=chains.keys[: len(chains.position)]), count)
+                return few._replace(keys=chains.keys), chunk
+            groups, plan = superchain_of(len(chains.keys)), chains.plan._replace(end=chains.transitions)
+            chains = chains._replace(position=chains.position[groups], step=chains.step[groups], plan=plan, stride=0)
+        if not chains.stride:
+            return self._spread(chains, count)
+        return self._together(chains, count, 1 if chains.plan.stage else chains.stride)
 
     def _together(self, chains: Chains, count: int, stride: int) -> tuple[Chains, Chunk]:
         count, chain = min(count, _CAPACITY // stride), nuts.Chain(chains.keys, chains.position, chains.step)
         results = self._all.on_device(
             chain, chains.metric, chains.transitions, count * stride, chains.tuning, chains.stint
         )
-        with jax.enable_x64(True):
+        with jax.enable_x64(True), jax.default_device(gpu_device() if is_on_gpu() else jax.devices("cpu")[0]):
             table, stats, position, step, undefined_at = jax.device_get(_kept(stride, count - 1, *results))
         chunk = Chunk(np.moveaxis(table, 0, 2), stats).take(slice(count))
         self.density.evaluations += int(chunk.stats["n_steps"].sum())
         moved = chains._replace(position=position, step=step, transitions=chains.transitions + count * stride)
         return moved._replace(trouble=chains.trouble.after(chunk, undefined_at)), chunk
 
-    def _spread(self, few: Chains) -> tuple[Chains, Chunk]:
-        groups = superchain_of(len(few.keys))
-        chains = few._replace(position=few.position[groups], step=few.step[groups])
-        for length in _SPREADS:
-            chains, chunk = self._together(chains, 1, length)
-            # So many chains in each superchain are enough to show a memory that would matter.
-            ends = chains.position[: len(groups) // SUPERCHAINS * SUPERCHAINS].reshape(
-                SUPERCHAINS, -1, few.position.shape[1]
-            )[:, :256]
-            if (ends.mean(axis=1).var(axis=0) * ends.shape[1] <= 4 * ends.var(axis=1).mean(axis=0)).all():
-                break
-        before, (chains, chunk) = chains.position[::8], self._together(chains, 1, _LONGEST_STRIDE // 8)
-        return chains._replace(stride=_stride(before, chains.position[::8]) if self._may_stride else 1), chunk
+    def _spread(self, chains: Chains, count: int) -> tuple[Chains, Chunk]:
+        """Go on towards the next look at whether the chains have spread. If they have, choose the stride."""
+        done = chains.transitions - chains.plan.end
+        look = next(look for look in _LOOKS if look > done)
+        moved, chunk = self._together(chains, min(count, look - done), 1)
+        if done + chunk.transitions == look and (look == _LOOKS[-1] or _have_spread(moved.position)):
+            before, (moved, _) = moved.position[::8], self._together(moved, 2, 1)
+            moved = moved._replace(stride=_stride(before, moved.position[::8]) if self._may_stride else 1)
+        return moved._replace(trouble=chains.trouble), chunk.take(slice(0))
 
     def remedy(self, chains: Chains, needed: float) -> Chains | None:
         """A superchain's first chain stands for it while they are tuned again."""
@@ -74,6 +73,12 @@ class Crowd(Hamiltonian):
 
     def describe(self, chains: Chains) -> str:
         return super().describe(chains) + f" ({chains.stride} transitions a draw)" * (chains.stride > 1)
+
+
+def _have_spread(position: np.ndarray) -> bool:
+    """256 chains of each superchain are enough to show a memory that would matter."""
+    ends = position[: len(position) // SUPERCHAINS * SUPERCHAINS].reshape(SUPERCHAINS, -1, position.shape[1])[:, :256]
+    return bool((ends.mean(axis=1).var(axis=0) * ends.shape[1] <= 4 * ends.var(axis=1).mean(axis=0)).all())
 
 
 def _stride(before: np.ndarray, after: np.ndarray) -> int:

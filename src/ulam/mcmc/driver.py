@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -59,6 +59,7 @@ class Run(NamedTuple):
     slowest: np.ndarray = np.empty(0, int)  # the quantities to look at first
     reach: float = 0.0  # how far out the density was last seen to fall
     evaluations: int = 0
+    began_apart: bool = False  # as in `Kept`
 
 
 def longest_run(space: Space, chains: int, blobs: int = 0) -> int:
@@ -126,6 +127,8 @@ class Driver:
         run = self.run
         if len(run.kept) > 1:
             self.run = run = run._replace(kept=(Kept.join(run.kept),))
+        if run.kept and run.kept[0].began_apart != run.began_apart:
+            self.run = run = run._replace(kept=(replace(run.kept[0], began_apart=run.began_apart),))
         assert run.latest
         return run.kept[0] if run.kept else Kept.of(self.sampler.density.space, run.latest, {})
 
@@ -146,7 +149,7 @@ class Driver:
         seconds = min(_CHUNK_SECONDS * (5 if is_on_gpu() else 1), max(0.0, self.deadline - began))
         count = min(most, self.sampler.capacity, max(1, int(seconds / self._pace)))
         state, chunk = self.sampler.advance(self.run.state, count)
-        self._pace = max(1e-9, (time.monotonic() - began) / max(1, chunk.transitions))
+        self._pace = max(1e-9, (time.monotonic() - began) / (chunk.transitions or count))
         return state, chunk
 
     def _tune(self) -> None:
@@ -180,7 +183,8 @@ class Driver:
             part = (Kept.of(density.space, chosen, density.blobs(chosen.positions)),) if chosen.positions.size else ()
             made = self.run.made + chunk.transitions
             latest = chunk.take(slice(-1, None)) if chunk.positions.size else self.run.latest
-            self._commit(state=state, kept=self.run.kept + part, made=made, latest=latest)
+            discarded = self.run.discarded + (0 if made else state.transitions - self.run.state.transitions)
+            self._commit(state=state, kept=self.run.kept + part, made=made, latest=latest, discarded=discarded)
             density.forget([state.position])
             self.report("Sampling", made, expected * self.thin)
             self.after_chunk()

@@ -47,6 +47,7 @@ class Kept:
     table: np.ndarray  # (label, chain, draw), with a row for each of `space.labels`
     stats: dict[str, np.ndarray]
     blobs: dict[str, np.ndarray]
+    began_apart: bool = False  # whether there are superchains, each from a point of its own
 
     @staticmethod
     def of(space: Space, chunk: Chunk, blobs: dict[str, np.ndarray]) -> Kept:
@@ -146,7 +147,7 @@ class Kept:
     def diagnose(self, rows: Any) -> Diagnostics:
         """A whole number may rightly stay at one value. That is for `verdict.of_stillness` to judge."""
         is_vast = self.space.is_compact and len(self.table) > _MOST_RANKED
-        found = (diagnose_by_moments if is_vast else diagnose)(self.unrolled[rows])
+        found = (diagnose_by_moments if is_vast else diagnose)(self.unrolled[rows], self.began_apart)
         may_stay = (self.is_whole | self.space.is_fixed)[rows]
         return self._excused(found, may_stay) if may_stay.any() else found
 
@@ -160,7 +161,7 @@ class Kept:
         if len(self.table) == 1 or not self.is_whole.all():
             return self.diagnostics
         lp = self.stats["lp"][None]
-        of_lp = self._excused(diagnose(lp if np.ptp(lp) > 1e-12 * abs(lp).max() else 0 * lp), True)
+        of_lp = self._excused(diagnose(lp if np.ptp(lp) > 1e-12 * abs(lp).max() else 0 * lp, self.began_apart), True)
         return Diagnostics(*map(np.concatenate, zip(self.diagnostics, of_lp)))
 
     @property

@@ -59,7 +59,7 @@ class Chains(NamedTuple):
     settled_by: int = 0  # the transition at which settling must end
     cost: float = np.inf  # steps a transition in the last window
     stint: int = 4
-    stride: int = 1  # transitions a draw
+    stride: int = 1  # transitions a draw; 0 while a crowd of chains is still spreading
     shortenings: int = 0
     retunings: int = 0
 

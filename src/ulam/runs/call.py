@@ -235,11 +235,12 @@ class Call:
             self._vet(density, starts, route, searched=bool(np.isnan(given).any()))
         scouts, starts = starts, Starts(*(x[superchain_of(len(job.keys))] for x in starts)) if is_nested else starts
         sampler = self._sampler(density, method, starts.position, way.modes)
-        starts = scouts if isinstance(sampler, Crowd) and job.warmup is None else starts
-        state = sampler.start(sampler.blank(starts, job.keys, job.warmup))
+        has_scouts = is_nested and isinstance(sampler, Crowd) and job.warmup is None
+        began_apart = has_scouts or (is_nested and bool(len(given) == SUPERCHAINS or np.isnan(given).all()))
+        state = sampler.start(sampler.blank(scouts if has_scouts else starts, job.keys, job.warmup))
         is_confined = is_independent or len(density.space.whole) == len(density.space.domains)
         reach = math.inf if is_confined else 0.0 if density.is_compiled else float(abs(starts.position).max())
-        return sampler, Run(state, reach=reach)
+        return sampler, Run(state, reach=reach, began_apart=began_apart)
 
     def _vet(self, density: Density, starts: Starts, route: Route, searched: bool) -> None:
         if isinstance(density, Compiled):

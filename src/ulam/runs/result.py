@@ -141,8 +141,9 @@ def _from_tree(tree: xr.DataTree) -> Result:
     table = np.concatenate([np.moveaxis(x.reshape(*stats["lp"].shape, -1), 2, 0) for x in values.values()])
     name = description["method"].pop("name")
     arrays = containers.unpacked(tree["ulam"], list(description["arrays"].values()))
+    began_apart = description["state"].get("run.began_apart", False)
     return Result(
-        Kept(space, table if space.is_compact else np.ascontiguousarray(table, float), stats, blobs),
+        Kept(space, table if space.is_compact else np.ascontiguousarray(table, float), stats, blobs, began_apart),
         _METHODS[name](**description["method"]) if name in _METHODS else name,
         description["engine"],
         description["heading"],

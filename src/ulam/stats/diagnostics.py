@@ -6,7 +6,7 @@ Results do not depend on the units. They are NaN for a quantity that never moved
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -26,11 +26,11 @@ class Diagnostics(NamedTuple):
     r_hat: np.ndarray
 
 
-def diagnose(draws: np.ndarray) -> Diagnostics:
-    """Bulk and tail ESS, and the rank-normalised, folded, split R-hat."""
+def diagnose(draws: np.ndarray, began_apart: bool = True) -> Diagnostics:
+    """Bulk and tail ESS, and the rank-normalised, folded, split R-hat. With many chains see `superchains`."""
     if draws.shape[2] < 4:
         return Diagnostics(*np.full((3, len(draws)), np.nan))
-    return Diagnostics(*_by_block(_diagnose, draws))
+    return Diagnostics(*_by_block(partial(_diagnose, began_apart), draws))
 
 
 def stickiness(draws: np.ndarray) -> np.ndarray:
@@ -85,7 +85,7 @@ def _split(draws: np.ndarray) -> np.ndarray:
     return draws.reshape(count, 2 * chains, length // 2)
 
 
-def _diagnose(draws: np.ndarray) -> list[np.ndarray]:
+def _diagnose(began_apart: bool, draws: np.ndarray) -> list[np.ndarray]:
     halves = _split(draws)
     total = halves[0].size
     z, folded, values, ordered = ranked(halves.reshape(len(halves), -1))
@@ -101,7 +101,8 @@ def _diagnose(draws: np.ndarray) -> list[np.ndarray]:
     # A tail that holds no draws at all, as when most are tied, adds no doubt of its own.
     tail = np.minimum(np.nan_to_num(lower, nan=total), np.nan_to_num(upper, nan=total))
     moved = ordered[:, 0] < ordered[:, -1]
-    return [np.where(moved, result, np.nan) for result in (bulk, tail, np.fmax(_r_hat(z), _r_hat(folded)))]
+    r_hat = np.fmax(_r_hat(z, began_apart), _r_hat(folded, began_apart))
+    return [np.where(moved, result, np.nan) for result in (bulk, tail, r_hat)]
 
 
 def _centre(chains: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -122,12 +123,14 @@ def _of_many(chains: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
     count, _, length = chains.shape
     means, flat = chains @ np.full(length, 1 / length, chains.dtype), chains.reshape(count, -1)
     squares = np.einsum("ijk,ijk->ij", chains, chains).sum(axis=1, dtype=float) / flat.shape[1]
-    return means.reshape(count, -1, 2), np.maximum(squares - means.mean(axis=1, dtype=float) ** 2, 0), length
+    variance = squares - means.mean(axis=1, dtype=float) ** 2
+    is_rounding = variance <= 16 * np.finfo(chains.dtype).eps * squares
+    return means.reshape(count, -1, 2), np.where(is_rounding, np.nan, variance), length
 
 
-def _r_hat(chains: np.ndarray) -> np.ndarray:
+def _r_hat(chains: np.ndarray, began_apart: bool) -> np.ndarray:
     if chains.shape[1] >= 2 * CROWD:
-        return superchains.nested_r_hat(*_of_many(chains))
+        return superchains.nested_r_hat(*_of_many(chains), began_apart)
     deviations, between = _centre(chains)
     return np.sqrt((between / _autocovariance(deviations, 0) + 1) * (1 - 1 / chains.shape[2]))
 

@@ -10,7 +10,7 @@ from ulam.stats.superchains import nested_r_hat
 _BLOCK = 1 << 13  # quantities at a time
 
 
-def diagnose_by_moments(draws: np.ndarray) -> Diagnostics:
+def diagnose_by_moments(draws: np.ndarray, began_apart: bool = True) -> Diagnostics:
     """For `(quantity, chain, draw)`: the split R-hat, and the ESS that the half chains' scatter implies."""
     count, chains, length = draws.shape
     half, found = length // 2, np.full((2, count), np.nan)
@@ -31,7 +31,7 @@ def diagnose_by_moments(draws: np.ndarray) -> Diagnostics:
             found[0, columns] = 2 * chains * np.minimum(total / unbiased, half * np.log10(2 * chains * half))
             found[1, columns] = np.sqrt((unbiased / within + 1) * (1 - 1 / half))
             if chains >= CROWD:
-                found[1, columns] = nested_r_hat(means.reshape(2, chains, -1).T, total, half)
+                found[1, columns] = nested_r_hat(means.reshape(2, chains, -1).T, total, half, began_apart)
 
     if half >= 2:
         for_each(work, range(-(-count // _BLOCK)))

@@ -6,7 +6,6 @@ No such chain need be long enough to show its own autocorrelation, so they are j
 import numpy as np
 
 SUPERCHAINS = 16
-_FROZEN = 1.5  # an ordinary R-hat that counts even so, if the chains are not very short
 
 
 def superchain_of(chains: int) -> np.ndarray:
@@ -14,10 +13,12 @@ def superchain_of(chains: int) -> np.ndarray:
     return np.minimum(np.arange(chains) // (chains // SUPERCHAINS), SUPERCHAINS - 1)
 
 
-def nested_r_hat(means: np.ndarray, variance: np.ndarray, length: int) -> np.ndarray:
+def nested_r_hat(means: np.ndarray, variance: np.ndarray, length: int, began_apart: bool) -> np.ndarray:
     """From the means `(quantity, chain, 2)` of half chains of this length, and the variance of all draws.
 
-    It compares the halves of the superchains, as split R-hat does those of chains.
+    It compares the halves of the superchains, as split R-hat does those of chains. Unless each began at a point of
+    its own, they would agree however little they had mixed. So chains that plainly remember their starts get the
+    ordinary R-hat, unless the superchains `began_apart` and the chains are too short to be expected to forget.
     """
     count, chains, _ = means.shape
     pooled = (
@@ -26,7 +27,15 @@ def nested_r_hat(means: np.ndarray, variance: np.ndarray, length: int) -> np.nda
     nested, plain = (
         np.sqrt(variance / np.maximum(variance - each.var(axis=(1, 2), dtype=float), 0)) for each in (pooled, means)
     )
-    return np.where((plain > _FROZEN) & (length >= 16), plain, nested)
+    return np.where(_remember(means, variance, length) & (length >= 16 or not began_apart), plain, nested)
+
+
+def _remember(means: np.ndarray, variance: np.ndarray, length: int) -> np.ndarray:
+    """Whether a chain's halves share more of the variance than chance, or a correlation time of 8 draws, explains."""
+    first, second = np.moveaxis(means - means.mean(axis=1, keepdims=True, dtype=float), 2, 0)
+    products = first * second
+    error = products.std(axis=1) / np.sqrt(products.shape[1])
+    return products.mean(axis=1) - 4 * error > variance * np.clip(16 / length**2, 0.02, 0.3 + 0.4 / length)
 
 
 def effective_size(means: np.ndarray, variance: np.ndarray, length: int) -> np.ndarray:

@@ -18,9 +18,9 @@ from ulam.targets.tracing.stand_ins import is_plain_class
 _LIBRARIES = {"numpy", "scipy", "math", "jax"}
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, type(...), np.float64, np.float32, np.int64)
 # Names by which code can read a file, a setting or a hidden state, or reach for other names.
-_READERS = "open input print load loadtxt genfromtxt fromfile fromregex memmap lib io datasets ctypeslib config geterr"
-_REACHERS = "eval exec compile globals locals vars getattr setattr id hash next __import__ random rvs debug"
-_IMPURE = {*_READERS.split(), *_REACHERS.split()}
+_READERS = "open input print load load_npz loadtxt genfromtxt fromfile fromregex memmap lib io datasets ctypeslib"
+_REACHERS = "eval exec compile globals locals vars getattr setattr id hash next type __import__ random rvs debug"
+_IMPURE = {*_READERS.split(), *_REACHERS.split(), "config", "geterr"}
 _IMPURE_STEPS = {"IMPORT_NAME", "STORE_GLOBAL", "STORE_ATTR", "LOAD_BUILD_CLASS"}
 _MOST_ITEMS, _MOST_BYTES = 5000, 1 << 24
 
@@ -48,7 +48,7 @@ class _Walk:
         if self._items > _MOST_ITEMS:
             raise _Unknown
         if kind in _PLAIN:
-            return kind, repr(value)
+            return kind, value if kind is int else repr(value)
         if id(value) in self._seen:
             return self._seen[id(value)][0]
         self._seen[id(value)] = len(self._seen), value
