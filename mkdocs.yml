@@ -11,5 +11,5 @@ nav:
   - Tasks: [choosing.md, models.md, diagnostics.md, plots.md, migrating.md, slow-densities.md, command-line.md]
   - Topics:
       [sampling.md, methods.md, distributions.md, integrals.md, evidence.md, discrete.md, denoising.md, filters.md,
-       chains.md, information.md, fitting.md]
+       chains.md, information.md, fitting.md, gpu.md]
   - About: [limits.md, benchmarks.md, reference.md, architecture.md]

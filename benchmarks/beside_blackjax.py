@@ -105,9 +105,11 @@ def posteriors(folder, options):
             best, known = (theirs, moments) if theirs > best else (best, known)
         if path.exists():
             reference = json.loads(path.read_text())[job.name]["parameters"]
-            known = [np.concatenate([np.ravel(reference[key][k]) for key in job.space]) for k in ("mean", "mcse")]
+            blanks = {key: dict.fromkeys(("mean", "mcse"), np.nan * draws[key][0, 0]) for key in job.space}
+            rows = (blanks | reference).values()
+            known = [np.concatenate([np.ravel(row[k]) for row in rows]) for k in ("mean", "mcse")]
         if known is not None:
-            print(f"  means within {np.max(abs(means - known[0]) / np.hypot(errors, known[1])):.1f} errors")
+            print(f"  means within {np.nanmax(abs(means - known[0]) / np.hypot(errors, known[1])):.1f} errors")
         if best:
             ratios.append(rate / best)
             print(f"  ratio {ratios[-1]:.1f}; geometric mean so far {np.exp(np.log(ratios).mean()):.1f}", flush=True)
