@@ -1,4 +1,4 @@
-"""How the time and the memory of `sample` grow with rows, dimensions and draws; and that changing data leaks nothing."""
+"""How the time and the memory of `sample` grow with rows, dimensions and draws; and that new data leaks nothing."""
 
 import resource
 import time

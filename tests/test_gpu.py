@@ -8,8 +8,6 @@ import pytest
 from scipy import special, stats
 
 import ulam
-from ulam.engine import graph
-from ulam.engine.lanes import cuda, ptx
 from ulam.stats.diagnostics import diagnose, r_hat_limit
 
 HAS_GPU = jax.default_backend() == "gpu"
@@ -140,11 +138,3 @@ def test_without_a_gpu_the_error_says_what_to_install():
     ):
         with pytest.raises(ulam.InputError, match=r"\[cuda\]"):
             call(*arguments, device="gpu")
-
-
-def test_a_loop_becomes_one_kernel():
-    traced, _ = graph.trace(
-        lambda a, x: jax.lax.fori_loop(0, 99, lambda _, x: jax.numpy.exp(-a @ x), x), np.eye(200), np.ones(200)
-    )
-    assembly = ptx.assembled(cuda.Threads(traced, 1)._text)
-    assert assembly.count(".entry") == 1 and "fma.rn.f64" in assembly

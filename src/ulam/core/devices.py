@@ -10,7 +10,7 @@ from typing import Any
 from ulam.core.errors import InputError
 from ulam.core.inputs import check_device
 
-CROWD = 256  # From so many chains or points on, a batch is worth a GPU, and chains are judged as many short ones.
+CROWD = 256  # From so many chains on, they are judged as many short ones.
 
 _device = ContextVar("device", default="cpu")
 
@@ -40,16 +40,12 @@ def on_device(name: Any) -> Iterator[None]:
 
 
 def gpu_device() -> Any:
+    """`ULAM_GPU=cpu` lets the processor stand in, to test this path where there is no GPU."""
     jax = import_module("jax")
     try:
-        return jax.local_devices(backend="cpu" if stands_in() else "cuda")[0]
+        return jax.local_devices(backend="cpu" if os.environ.get("ULAM_GPU") == "cpu" else "cuda")[0]
     except RuntimeError:
         raise InputError(
             "device='gpu' needs an NVIDIA GPU and JAX's CUDA plugin, but JAX finds none. Install the plugin with "
             "pip install '.[cuda]' in ulam's folder, and check the driver with nvidia-smi; or leave device out."
         ) from None
-
-
-def stands_in() -> bool:
-    """`ULAM_GPU=cpu` runs the GPU's path through XLA on the processor, to test it where there is no GPU."""
-    return os.environ.get("ULAM_GPU") == "cpu"

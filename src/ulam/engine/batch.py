@@ -33,8 +33,7 @@ class Batched:
 
     `shared` and `own` are trees of arrays; the examples give their shapes and types, `own` with a leading batch axis
     of any length. The function runs on lanes if it can, and else on XLA, with the cause in `reason`. A batch
-    of at most `alone` runs on the calling thread, since waking another takes about 50 µs. On a GPU, a function that
-    `is_wide` has work for many threads in each element; by default its graph tells.
+    of at most `alone` runs on the calling thread, since waking another takes about 50 µs.
 
     >>> scale = Batched(lambda factor, x: factor * x.sum(), 2.0, np.ones((1, 3)))
     >>> scale(10.0, np.arange(6.0).reshape(2, 3)), scale.engine
@@ -50,7 +49,6 @@ class Batched:
         engine: str | None = None,
         width: int = lanes.WIDTH,
         alone: float = 0,
-        is_wide: bool | None = None,
     ) -> None:
         self.engine, _, device = (engine or requested_engine()).partition(" on ")
         self.reason = "" if self.engine == "lanes" else "it was asked for"
@@ -63,8 +61,7 @@ class Batched:
             return jax.tree.leaves(function(*jax.tree.unflatten(structure, [*shared, *own])))
 
         if device:
-            self._run = runner = gpu.Runner(on_leaves, traced, count, width, self.engine == "xla" or is_wide)
-            self.engine, self.reason = runner.engine, runner.reason
+            self._run, self.engine, self.reason = gpu.Runner(on_leaves, traced.widest), "xla", ""
             return
         if self.engine == "lanes":
             try:
@@ -79,10 +76,9 @@ class Batched:
         return self._result.unflatten(self._run(jax.tree.leaves(shared), jax.tree.leaves(own), is_brief, rows))
 
     def on_device(self, shared: Any, own: Any) -> Any:
-        """The same, but on a GPU the results stay there, if the batch suits it as it is."""
-        leaves = jax.tree.leaves(shared), jax.tree.leaves(own)
-        if isinstance(self._run, gpu.Runner) and self._run.takes(len(leaves[1][0])):
-            return self._result.unflatten(self._run.on_device(*leaves))
+        """The same, but on a GPU the results stay there."""
+        if isinstance(self._run, gpu.Runner):
+            return self._result.unflatten(self._run.on_device(jax.tree.leaves(shared), jax.tree.leaves(own)))
         return self(shared, own)
 
     def jumbled(self, shared: Any, own: Any) -> np.ndarray:

@@ -1,23 +1,16 @@
-"""Run a batch on a GPU: as lanes, with a thread for each element and all loops in one kernel; or through XLA.
-
-XLA gets what has wide operations of its own, such as a product with a million rows of data. A small batch of light work
-stays on the processor, which is done with it before the GPU could start.
-"""
+"""Run a batch on a GPU, through XLA."""
 
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Any
 
 import jax
 import numpy as np
 
-from ulam.core.devices import CROWD, gpu_device, stands_in
+from ulam.core.devices import gpu_device
 from ulam.core.errors import InputError
-from ulam.engine import graph, lanes
 from ulam.engine.arrays import vectorised
-from ulam.engine.lanes.cuda import Threads
 
 WIDE = 1 << 17  # numbers in one sum or product
 _KEPT = 1 << 20  # bytes, from which a shared array stays on the device
@@ -58,38 +51,19 @@ def resident(array: Any) -> Any:
 
 
 class Runner:
-    """`function` takes the leaves of the shared arguments and of one element's, and `traced` is its graph."""
+    """`function` takes the leaves of the shared arguments and of one element's, and works on up to `widest` numbers."""
 
-    def __init__(
-        self, function: Callable[..., Any], traced: graph.Graph, shared: int, width: int, is_wide: bool | None
-    ) -> None:
-        self._vectorised, self._traced, self._shared, self._width = jax.jit(vectorised(function)), traced, shared, width
-        self._widest, self._threads, self.reason = traced.widest, None, ""
-        if not (self._widest >= WIDE if is_wide is None else is_wide):
-            try:
-                self._threads = Threads(traced, shared)
-            except lanes.Unsupported as cause:
-                self.reason = str(cause)
-        self.engine = "lanes" if self._threads and not stands_in() else "xla"
-
-    @cached_property
-    def _on_host(self) -> lanes.Runner:
-        return lanes.Runner(self._traced, self._shared, self._width)
-
-    def takes(self, count: int) -> bool:
-        return not self._threads or count % CROWD == 0
+    def __init__(self, function: Callable[..., Any], widest: int) -> None:
+        self._vectorised, self._widest = jax.jit(vectorised(function)), widest
 
     def on_device(self, shared: list[Any], own: list[Any]) -> list[jax.Array]:
         with in_use():
-            run = self._threads if self._threads and self.engine == "lanes" else self._vectorised
-            return run(list(map(resident, shared)), own)
+            return self._vectorised(list(map(resident, shared)), own)
 
     def __call__(
         self, shared: list[Any], own: list[Any], is_brief: bool = False, rows: int | None = None
     ) -> list[np.ndarray]:
         count = len(own[0])
-        if self._threads and count < CROWD:
-            return self._on_host(shared, own, is_brief, rows)
         # Blocks come in few sizes, since each size is compiled by itself.
         most = max(16, 1 << (_MOST_NUMBERS // (self._widest + 2**14)).bit_length() - 1)
         block = min(most, 1 << (count - 1).bit_length())

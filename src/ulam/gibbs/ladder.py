@@ -150,7 +150,7 @@ class Kernel:
             (leaf.shape[k:], leaf.dtype) for k, part in enumerate(arguments) for leaf in jax.tree.leaves(part)
         )
         options: dict[str, Any] = {"engine": "lanes", "alone": np.inf} if is_in_python else {}
-        self._is_on_gpu, options["is_wide"] = is_on_gpu(), getattr(moves.form, "is_coloured", False)
+        self._is_on_gpu = is_on_gpu()
         self._batched = model.density.kernel(
             (type(moves.form).__name__, moves.form, layout, self._width, requested_engine()),
             lambda: Batched(partial(run, moves.form, self._capacity), *arguments, width=self._width, **options),

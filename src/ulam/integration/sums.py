@@ -34,7 +34,7 @@ class Sums:
         effort = integrand.means.effort
         if self._formula:
             self.at_once, self.longest = 64 if effort >= 1 << 16 else 8, min(1 << _SEGMENT_BITS, effort**2 >> 19)
-            if is_on_gpu():  # A thread for each of 65,536 short segments.
+            if is_on_gpu():  # 65,536 short segments at once
                 self.at_once, self.longest = 1 << 12, min(self.longest, 1 << 10)
         else:
             numbers = REPLICATES * (rule.chart.size + math.prod(integrand.parts[0].shape))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ulam.core.devices import CROWD, gpu_device, is_on_gpu
+from ulam.core.devices import gpu_device, is_on_gpu
 from ulam.core.errors import Problem
 from ulam.engine.batch import why_slower
 from ulam.fields.factors import Factors
@@ -18,7 +18,6 @@ _FINDINGS = {
     "acceptance_rate": "The acceptance rate was {acceptance_rate:.3g}, under a log bound of {log_bound:.6g}.",
     "pareto_k": "The weights have an ESS of {ess:,.0f} and a Pareto k of {pareto_k:.2f}.",
 }
-_TOO_FEW = f"The processor ran it, as it is faster than a GPU on fewer than {CROWD} chains of such a model."
 
 
 def account(
@@ -59,8 +58,7 @@ def account(
         problems = *problems, Problem("missed_mode", route.other_modes)
     lines += why_slower(sampler.engine, sampler.density.reason or sampler.engine_reason)
     if is_on_gpu():
-        is_used = len(state.keys) >= CROWD or sampler.engine == "xla" or isinstance(sampler, Sequential)
-        lines.append(f"The device was {gpu_device().device_kind}." if is_used else _TOO_FEW)
+        lines.append(f"The device was {gpu_device().device_kind}.")
     if route.why_not_nuts:
         lines.append(f"NUTS was set aside because {route.why_not_nuts}.")
     return "\n".join(lines), findings, problems

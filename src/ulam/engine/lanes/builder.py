@@ -23,8 +23,8 @@ _COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
 class Builder:
     """Appends statements to the current block. The views that it returns keep their value to the end of that block."""
 
-    def __init__(self, width: int, inlines: bool = False) -> None:
-        self.width, self.inlines = width, inlines  # whether subroutines are written out
+    def __init__(self, width: int) -> None:
+        self.width = width
         self.block: list[Statement] = []
         self.padded: dict[View, tuple[View, View]] = {}  # arrays of zeros but for one region: that region, its content
         self.made: dict[

@@ -113,8 +113,8 @@ Operand = Value | float
 
 
 class Code:
-    def __init__(self, width: int, library_prefix: str = "") -> None:
-        self.width, self._library_prefix = width, library_prefix
+    def __init__(self, width: int) -> None:
+        self.width = width
         self.globals: dict[str, None] = {}  # declarations and constants, in order
         self.flags: dict[str, str] = {}  # for a scalar mask, the comparison that it came from
         self.entry: list[str] = []
@@ -184,7 +184,7 @@ class Code:
 
     def library(self, name: str, *operands: Operand) -> Value:
         """Call a function of the C maths library, lane by lane."""
-        name, values = self._library_prefix + name, self.match(*operands)
+        values = self.match(*operands)
         types = ", ".join(["double"] * len(values))
         if not values[0].varying:
             return Value(self, self.call(name, "double", *map(str, values), types=types), FLOAT, False)

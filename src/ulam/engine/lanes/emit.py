@@ -29,8 +29,8 @@ class Module(NamedTuple):
 
 def emit(program: Program, width: int) -> Module:
     externals = program.inputs + program.outputs
-    memory = Memory(Code(width), externals, written_once(program))
-    Emitter(memory).block(schedule(program))
+    memory = Memory(Code(width), externals, _written_once(program))
+    _Emitter(memory).block(schedule(program))
     run = Code(width)
     _call_each_group(run, externals)
     # Without these attributes LLVM would split 512-bit vectors in two.
@@ -62,7 +62,7 @@ def _call_each_group(code: Code, externals: Sequence[Array]) -> None:
         call(code, "@group", pointers, "%scratch", "-1")
 
 
-def written_once(program: Program) -> set[Array]:
+def _written_once(program: Program) -> set[Array]:
     statements = list(walk(program.block))
     assigns = [s for s in statements if isinstance(s, Assign)]
     writes = Counter(s.target.array for s in assigns)
@@ -71,7 +71,7 @@ def written_once(program: Program) -> set[Array]:
     return {array for array in once - passed if not array.external}
 
 
-class Emitter:
+class _Emitter:
     def __init__(self, memory: Memory) -> None:
         self.memory, self.code = memory, memory.code
         self.positions: dict[Assign, dict[int, Value | int]] = {}

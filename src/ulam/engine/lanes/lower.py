@@ -11,18 +11,18 @@ from ulam.engine.lanes.program import Array, Control, Program, Unsupported, View
 from ulam.engine.lanes.rules import RULES, rule
 
 
-def lower(graph: Graph, shared: int, width: int, inlines: bool = False) -> Program:
+def lower(graph: Graph, shared: int, width: int) -> Program:
     """The first `shared` inputs are the same in all lanes; the other inputs, and all outputs, vary."""
-    b = Builder(width, inlines)
+    b = Builder(width)
     _check_types(graph.inputs)
     inputs = [Array(v.shape, v.dtype, -1, varying=k >= shared, external=True) for k, v in enumerate(graph.inputs)]
-    outputs = [b.copy(result, varying=True).array for result in run(b, graph, [whole(array) for array in inputs])]
+    outputs = [b.copy(result, varying=True).array for result in _run(b, graph, [whole(array) for array in inputs])]
     for array in outputs:
         array.external = True
     return Program(inputs, b.block, outputs)
 
 
-def run(b: Builder, graph: Graph, arguments: Sequence[View]) -> list[View]:
+def _run(b: Builder, graph: Graph, arguments: Sequence[View]) -> list[View]:
     known = dict(zip(graph.inputs, arguments))
 
     def look_up(variable: Variable) -> View:
@@ -81,10 +81,10 @@ def _while(
     axes = range(len(cond_jaxpr.outputs[0].shape))  # Under `vmap`, each element of the carries stops on its own.
 
     def goes_on() -> View:
-        return run(b, cond_jaxpr, [*operands[:cond_nconsts], *carries])[0]
+        return _run(b, cond_jaxpr, [*operands[:cond_nconsts], *carries])[0]
 
     def advance() -> list[View]:
-        results = run(b, body_jaxpr, [*operands[cond_nconsts:fixed], *carries])
+        results = _run(b, body_jaxpr, [*operands[cond_nconsts:fixed], *carries])
         if not axes:
             return results
         active = goes_on()
@@ -104,7 +104,7 @@ def _scan(
     def advance() -> list[View]:
         row = b.map("sub", length - 1, counter) if reverse else counter
         rows = [operand.pick(0, row) for operand in operands[constants + carries :]]
-        results = run(b, jaxpr, [*operands[:constants], *state, *rows])
+        results = _run(b, jaxpr, [*operands[:constants], *state, *rows])
         for stack, result in zip(stacks, results[carries:]):
             b.write(stack.pick(0, row), result)
         return [*results[:carries], b.map("add", counter, 1)]
@@ -121,7 +121,7 @@ def _cond(
     if params.get("branches_platforms") is not None:
         platforms = params["branches_platforms"]
         chosen = next(k for k, names in enumerate(platforms) if names is None or "cpu" in names)
-        return run(b, branches[chosen], operands)
+        return _run(b, branches[chosen], operands)
     # A result that some branch passes through starts as that operand, and stands in for it. The branch is then
     # empty, and the others update the result in place: each lane takes one branch, so they cannot disturb each other.
     results: list[View] = []
@@ -134,7 +134,7 @@ def _cond(
     arguments = [stand_ins.get(operand, operand) for operand in operands]
     for k, predicate in enumerate([b.map("eq", index, k) for k in range(len(branches))]):
         with b.nested() as body:
-            b.assign_all(results, run(b, branches[k], arguments))
+            b.assign_all(results, _run(b, branches[k], arguments))
         b.block.append(Control([], predicate, body, tuple(results), repeats=False))
     return results
 

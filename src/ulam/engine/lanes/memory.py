@@ -60,19 +60,12 @@ class Memory:
         return self._pointers[array]
 
     def _allocate(self, array: Array) -> str:
-        if array.value is None:
-            return self._room(array)
-        name, content = self.code.fresh("@constant"), as_stored(array.value).tobytes()
-        text = "\\" + content.hex("\\") if content else ""
-        self.code.globals[f'{name} = private constant [{len(content)} x i8] c"{text}", align 8'] = None
-        return name
-
-    def slot(self, array: Array) -> str:
-        """The type that spans from one element to the next."""
-        return self.code.type(element_type(array.dtype), array.varying)
-
-    def _room(self, array: Array) -> str:
         code, count = self.code, math.prod(array.stored_shape)
+        if array.value is not None:
+            name, content = code.fresh("@constant"), as_stored(array.value).tobytes()
+            text = "\\" + content.hex("\\") if content else ""
+            code.globals[f'{name} = private constant [{len(content)} x i8] c"{text}", align 8'] = None
+            return name
         size = count * stored_as(array.dtype).itemsize * (code.width if array.varying else 1)
         if count > _SMALL or self._stack_bytes + size > _STACK_BYTES:
             return self.reserve(size)
@@ -100,7 +93,7 @@ class Memory:
                     parts[value.varying].append(value if stride * factor == 1 else value * (stride * factor))
         element, pointer = element_type(array.dtype), self.pointer(array)
         for part in parts[False] + [code.constant(fixed, INT)] * bool(fixed):
-            pointer = code.emit(f"getelementptr {self.slot(array)}, ptr {pointer}, {part}")
+            pointer = code.emit(f"getelementptr {code.type(element, array.varying)}, ptr {pointer}, {part}")
         if not parts[True]:
             return pointer, False
         offsets = sum(parts[True][1:], parts[True][0])

@@ -13,7 +13,7 @@ from ulam.core.recent import Recent
 from ulam.engine.graph import Graph, Variable
 from ulam.engine.lanes.builder import Builder
 from ulam.engine.lanes.emit import call, emit
-from ulam.engine.lanes.lower import lower, run
+from ulam.engine.lanes.lower import lower
 from ulam.engine.lanes.memory import Memory
 from ulam.engine.lanes.passes import tidy
 from ulam.engine.lanes.processor import host
@@ -24,7 +24,7 @@ LARGEST_SCRATCH = 1 << 29
 
 _RUN = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 _subroutines: Recent[Native] = Recent(64)
-LLVM_LOCK = Lock()
+_llvm_lock = Lock()
 
 
 class Native:
@@ -38,7 +38,7 @@ class Native:
             raise Unsupported(f"its intermediate arrays would take {module.scratch_bytes >> 20} MB a thread on lanes")
         self.inputs, self.outputs, self.scratch_bytes = program.inputs, program.outputs, module.scratch_bytes
         self._keep_alive = module.keep_alive
-        with LLVM_LOCK:
+        with _llvm_lock:
             context = llvm.create_context()
             engine = _compile(module.text, context)
             self.group_address = engine.get_function_address("group")
@@ -72,8 +72,6 @@ def _compile(text: str, context: Any) -> Any:
 
 @rule("subroutine")
 def _subroutine(b: Builder, out: Variable, *operands: View, jaxpr: Graph, shared: int) -> list[View]:
-    if b.inlines:
-        return run(b, jaxpr, operands)
     native = _subroutines.get((jaxpr.key, shared, b.width), lambda: Native(jaxpr, shared, b.width))
     inputs = [x if x.is_whole else b.copy(x) for x in operands]
     for k, x in enumerate(inputs[shared:], shared):

@@ -9,14 +9,9 @@ from ulam.engine.lanes.program import Array, Assign, Control, Program, Routine, 
 _MOST_HOISTED = 1 << 12  # elements
 
 
-def tidy(program: Program, is_scalar: bool = False) -> None:
-    """A program that `is_scalar` runs each lane by itself, so that nothing varies."""
+def tidy(program: Program) -> None:
     _remove_dead(program)
-    if is_scalar:
-        for array in [*count_accesses(program.block), *program.inputs, *program.outputs]:
-            array.varying = False
-    else:
-        _mark_varying(program)
+    _mark_varying(program)
     _hoist(program.block, 0, _count_writes(program.block))
     merged: dict[Array, Array] = {}
     _merge_copies(program.block, 0, merged)
