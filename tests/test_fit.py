@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from scipy import optimize, special, stats
@@ -226,3 +228,12 @@ def test_new_data_are_read():
 def test_bad_input_is_named(call, message):
     with pytest.raises(ulam.InputError, match=message):
         call()
+
+
+def parabola(m):
+    return -((m - 1) ** 2) / 2
+
+
+def test_a_fit_can_be_pickled():
+    copy = pickle.loads(pickle.dumps(ulam.fit(parabola, {"m": ulam.real()})))
+    assert copy.interval("m") == pytest.approx((1 - 1.959964, 1 + 1.959964))

@@ -199,7 +199,7 @@ def fit(
         found: list[verdict.Summit] = []
         for start, kind in product(starts, regions):
             report("Climbing", len(found), len(starts) * len(regions))
-            found.append(verdict.summit(surface, start, kind))
+            found.append(verdict.summit(surface, start, kind, found))
         highest = max(each.top.value for each in found)
         best = min(
             (each for each in found if each.top.value >= highest - 1e-7 * abs(min(highest, 1e300))),

@@ -12,6 +12,10 @@ class Recent[Item]:
         self._items: dict[Hashable, Item] = {}
         self._lock = RLock()
 
+    def __reduce__(self) -> tuple[type, tuple[int]]:
+        """A copy starts empty."""
+        return Recent, (self._size,)
+
     def find(self, key: Hashable) -> Item | None:
         with self._lock:
             return self.get(key, lambda: self._items[key]) if key in self._items else None

@@ -14,6 +14,7 @@ from ulam.core.errors import InputError
 _LARGEST_FILE = 1 << 29  # bytes
 _DIGITS = r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?"
 _NUMBER = re.compile(rf"({_DIGITS})\s*(?:/\s*({_DIGITS})|(%))?")
+_RULE = re.compile(r":?--+:?|")
 _SEPARATORS = "\t;|, "
 
 
@@ -37,6 +38,8 @@ def number_in(cell: str) -> float | None:
     """With a decimal point or comma, as a percentage or as a fraction. None if it is no number."""
     if not (match := _NUMBER.fullmatch(cell.replace("−", "-"))):
         return None
+    if match.lastindex == 1:
+        return float(match[1].replace(",", "."))
     top, bottom = (float(part.replace(",", ".")) if part else 1.0 for part in match.groups()[:2])
     return top / bottom / (100 if match[3] else 1) if bottom else None
 
@@ -64,7 +67,7 @@ def _is_text(row: Row) -> bool:
 
 
 def _is_rule(row: Row) -> bool:
-    return all(re.fullmatch(r":?--+:?|", cell) for cell in row.cells)
+    return all(map(_RULE.fullmatch, row.cells))
 
 
 def _fit(rows: list[Row]) -> float:
@@ -82,11 +85,11 @@ def _fit(rows: list[Row]) -> float:
 def _body(rows: list[Row]) -> list[Row]:
     """Without rules of dashes, and without the words above and below the figures, but for a row of names."""
     rows = [row for row in rows if not _is_rule(row)] or rows
-    widths = Counter(len(row.cells) for row in rows if not _is_text(row))
+    widths = {k: len(row.cells) for k, row in enumerate(rows) if not _is_text(row)}
     if not widths:
         return rows
-    width = widths.most_common(1)[0][0]
-    full = [k for k, row in enumerate(rows) if len(row.cells) == width and not _is_text(row)]
+    width = Counter(widths.values()).most_common(1)[0][0]
+    full = [k for k in widths if widths[k] == width]
 
     def belongs(k: int, beside: int) -> bool:
         """A row of the table's width that has a fault in it is no note, and must be seen to be wrong."""
@@ -95,7 +98,7 @@ def _body(rows: list[Row]) -> list[Row]:
 
     above = rows[full[0] - 1].cells if full[0] else []
     first = full[0] - (len(above) >= width - 1 and sum(map(bool, above)) > 1)
-    last = max(k for k, row in enumerate(rows) if not _is_text(row))
+    last = max(widths)
     while belongs(first - 1, first):
         first -= 1
     while belongs(last + 1, last):
@@ -152,4 +155,6 @@ def read_rows(path: Path) -> list[Row]:
     used = sorted({k for row in rows for k, cell in enumerate(row.cells) if cell})
     # Only under a row of names is an empty inner column sure to be nothing.
     kept = used if _is_text(rows[0]) else range(used[0], used[-1] + 1)
+    if len(kept) == max(len(row.cells) for row in rows):
+        return rows
     return [Row(line, [cells[k] for k in kept if k < len(cells)]) for line, cells in rows]

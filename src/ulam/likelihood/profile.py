@@ -65,12 +65,13 @@ def end_of(surface: Surface, top: Top, quantity: Quantity, unit: float, drop: fl
                 Region(),
                 _MOST_STEPS,
             ).free
-        return top.value - surface.value(found[distance]) - drop
+        # The root of the fall is nearly linear in the distance, so Brent's method needs few climbs.
+        return float(np.sqrt(np.clip(top.value - surface.value(found[distance]), 0, 1e300)) - np.sqrt(drop))
 
     near, far = 0.0, 1.5
     for _ in range(_DOUBLINGS):
         if excess(far) > 0:
-            return found[optimize.brentq(excess, near, far, xtol=1e-10, rtol=1e-12)]
+            return found[optimize.brentq(excess, near, far, xtol=1e-8, rtol=1e-12)]
         if near and abs(quantity(found[far]) - quantity(found[near])) < 1e-6 * (far - near) * abs(unit):
             return found[far]  # It stands against a wall.
         near, far = far, 2 * far

@@ -21,6 +21,7 @@ class Surface:
         self.function, self.space, self.evaluations = function, space, 0
         self.is_exact, self.is_mapped = function.closure is not None, space.is_mapped
         self._curvatures = np.zeros(space.size)
+        self._values, self._slopes = Recent[float](64), Recent[Any](16)  # Climbs start where others ended.
 
     def terms(self, free: np.ndarray) -> np.ndarray:
         """What the function returns: one number, or one for each observation. Outside the domain, −inf."""
@@ -37,11 +38,12 @@ class Surface:
             return np.full(1, np.nan)
 
     def value(self, free: np.ndarray) -> float:
-        return -np.inf if np.isnan(total := self.terms(free).sum()) else float(total)
+        total = self._values.get(free.tobytes(), lambda: float(self.terms(free).sum()))
+        return -np.inf if np.isnan(total) else total
 
     def derivatives(self, free: np.ndarray, value: float) -> tuple[np.ndarray, np.ndarray]:
         """The gradient, and the observed information, which is minus the Hessian."""
-        found = self._exactly(free, value) if self.is_exact else None
+        found = self._slopes.get(free.tobytes(), lambda: self._exactly(free, value)) if self.is_exact else None
         if found is None or not all(np.isfinite(each).all() for each in found):
             found = self._by_differences(free, value)
         self._curvatures = abs(found[1].diagonal())
@@ -49,7 +51,8 @@ class Surface:
 
     def _exactly(self, free: np.ndarray, value: float) -> tuple[np.ndarray, np.ndarray] | None:
         closure, space = self.function.closure, self.space
-        assert closure
+        if not closure:  # Pickling drops it.
+            return None
         formula = closure.function
 
         def all_three(data: Any, free: jax.Array) -> Any:

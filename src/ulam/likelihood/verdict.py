@@ -1,5 +1,6 @@
 """Tell a true maximum from an edge, a pole, a kink or a ridge, and give the covariance."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,11 +20,15 @@ class Summit(NamedTuple):
     faults: dict[str, np.ndarray]  # the coordinates that have each kind of problem
 
 
-def summit(surface: Surface, start: np.ndarray, region: Region) -> Summit:
-    """Climb; and if some coordinates get stuck, go on with the others."""
+def summit(surface: Surface, start: np.ndarray, region: Region, known: Sequence[Summit] = ()) -> Summit:
+    """Climb; and if some coordinates get stuck, go on with the others. A sound, `known` top is not judged again."""
     is_open, path = np.ones(len(start), bool), []
     for _ in range(_ROUNDS):
         top = climb(surface, start, is_open, region)
+        for earlier in known:
+            gap = top.free - earlier.top.free
+            if not earlier.faults and abs(top.value - earlier.top.value) + abs(gap @ top.information @ gap) < 1e-8:
+                return earlier
         path += top.path
         faults = _faults(surface, top, path[0].free)
         is_sound = _sound(faults, len(start))
