@@ -171,6 +171,8 @@ class Search:
         for turn in range(3 * effort.steps):
             before = height
             centre, frame, height, is_moving = self._newton(centre, frame, height)
+            if turn == 3 * effort.steps - 1:  # On a level, curved ridge the frame never settles, but the height does.
+                is_moving = is_moving & (height - before > 1e-3)
             masses = _laplace(frame, height)
             floor = max(mode.log_mass for mode in modes) + _NEGLIGIBLE
             for k in np.flatnonzero(~is_moving & (masses > floor)):
