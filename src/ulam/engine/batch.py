@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ulam.core.devices import gpu_device, is_on_gpu
+from ulam.core.devices import is_on_gpu
 from ulam.core.errors import InputError
 from ulam.core.threads import for_each
 from ulam.engine import gpu, graph, lanes, xla
@@ -16,11 +16,11 @@ _LARGE = 1 << 18  # numbers, which take longer to copy than a thread takes to wa
 
 
 def requested_engine() -> str:
-    """The back end to try first: lanes, unless `ULAM_ENGINE` says otherwise. After it comes any GPU in use."""
+    """The back end to try first: lanes, unless `ULAM_ENGINE` says otherwise. On a GPU it is `"gpu"`."""
     name = os.environ.get("ULAM_ENGINE") or "lanes"
     if name not in ("lanes", "xla"):
         raise InputError(f"ULAM_ENGINE must be 'lanes' or 'xla', but is {name!r}. Correct or unset it.")
-    return f"{name} on {gpu_device()}" if is_on_gpu() else name
+    return "gpu" if is_on_gpu() else name
 
 
 def why_slower(engine: str, reason: str) -> list[str]:
@@ -50,7 +50,7 @@ class Batched:
         width: int = lanes.WIDTH,
         alone: float = 0,
     ) -> None:
-        self.engine, _, device = (engine or requested_engine()).partition(" on ")
+        self.engine = engine or requested_engine()
         self.reason = "" if self.engine == "lanes" else "it was asked for"
         self._run: Callable[..., list[np.ndarray]]
         one = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), own)
@@ -60,7 +60,7 @@ class Batched:
         def on_leaves(shared: list[Any], own: list[Any]) -> list[Any]:
             return jax.tree.leaves(function(*jax.tree.unflatten(structure, [*shared, *own])))
 
-        if device:
+        if self.engine == "gpu":
             self._run, self.engine, self.reason = gpu.Runner(on_leaves, traced.widest), "xla", ""
             return
         if self.engine == "lanes":

@@ -52,7 +52,7 @@ class FieldDensity(Density):
 
     @property
     def engine(self) -> str:
-        return requested_engine().partition(" ")[0]
+        return "xla" if is_on_gpu() else requested_engine()
 
     @property
     def means(self) -> NoReturn:
