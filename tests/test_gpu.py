@@ -5,9 +5,11 @@ import warnings
 import jax
 import numpy as np
 import pytest
-from scipy import special, stats
+from scipy import signal, special, stats
 
 import ulam
+from ulam.core.devices import on_device
+from ulam.mcmc import resident
 from ulam.stats.diagnostics import diagnose, r_hat_limit
 
 HAS_GPU = jax.default_backend() == "gpu"
@@ -138,3 +140,15 @@ def test_without_a_gpu_the_error_says_what_to_install():
     ):
         with pytest.raises(ulam.InputError, match=r"\[cuda\]"):
             call(*arguments, device="gpu")
+
+
+@pytest.mark.parametrize("length", [7, 40])
+def test_the_diagnostics_on_the_gpu_are_those_of_the_processor(gpu, length):
+    rng = np.random.default_rng(1)
+    x = signal.lfilter([1], [1, -0.6], rng.standard_t(3, size=(4, 2048, length + 30)))[..., 30:]
+    x[1] += np.repeat(rng.normal(size=16), 128)[:, None]
+    x[2], x[3] = 1e-200 * np.exp(x[2].clip(max=50)), 3.0
+    with on_device("gpu"):
+        found = resident.diagnose(x, resident.blocks_of(x), True)
+    for ours, exact, tolerance in zip(found, diagnose(x), (0.01, 0.08, 0.002)):
+        np.testing.assert_allclose(ours, exact, tolerance)

@@ -12,9 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from ulam.core.devices import gpu_device, is_on_gpu
+from ulam.core.space import Space
 from ulam.mcmc import nuts
 from ulam.mcmc.hamiltonian import Hamiltonian, statistics
 from ulam.mcmc.methods import NUTS
+from ulam.mcmc.resident import Block
 from ulam.mcmc.sampler import Chunk
 from ulam.mcmc.trajectories import Trajectories
 from ulam.mcmc.warmup import Chains
@@ -31,6 +33,7 @@ class Crowd(Hamiltonian):
     def __init__(self, density: Density, method: NUTS, may_give_up: bool, may_stride: bool) -> None:
         super().__init__(density, method, may_give_up)
         self._all, self._may_stride = Trajectories(density, _CAPACITY), may_stride
+        self._kept = density.kernel("kept", lambda: jax.jit(partial(_kept, density.space), static_argnums=0))
 
     def advance(self, chains: Chains, count: int) -> tuple[Chains, Chunk]:
         if len(chains.position) < len(chains.keys):
@@ -49,11 +52,13 @@ class Crowd(Hamiltonian):
             chain, chains.metric, chains.transitions, count * stride, chains.tuning, chains.stint
         )
         with jax.enable_x64(True), jax.default_device(gpu_device() if is_on_gpu() else jax.devices("cpu")[0]):
-            table, stats, position, step, undefined_at = jax.device_get(_kept(stride, count - 1, *results))
-        chunk = Chunk(np.moveaxis(table, 0, 2), stats).take(slice(count))
+            table, *others = self._kept(stride, count - 1, *results)
+            free, stats, position, step, undefined_at = jax.device_get(others)
+        chunk = Chunk(np.moveaxis(free, 0, 2), stats).take(slice(count))
         self.density.evaluations += int(chunk.stats["n_steps"].sum())
         moved = chains._replace(position=position, step=step, transitions=chains.transitions + count * stride)
-        return moved._replace(trouble=chains.trouble.after(chunk, undefined_at)), chunk
+        block = Block(table, count) if is_on_gpu() and not chains.plan.stage else None
+        return moved._replace(trouble=chains.trouble.after(chunk, undefined_at)), chunk._replace(resident=block)
 
     def _spread(self, chains: Chains, count: int) -> tuple[Chains, Chunk]:
         """Go on towards the next look at whether the chains have spread. If they have, choose the stride."""
@@ -90,15 +95,16 @@ def _stride(before: np.ndarray, after: np.ndarray) -> int:
     return 1 << int(np.log2(np.clip((1 + correlation) / (1 - correlation), 1, _LONGEST_STRIDE)))
 
 
-@partial(jax.jit, static_argnums=0)
-def _kept(stride: int, last: int, positions: Any, records: Any, step: Any, undefined_at: Any) -> Any:
-    """Every `stride`-th draw as `(size, chain, draw)`, its statistics, and what the chains need to go on."""
+def _kept(space: Space, stride: int, last: int, positions: Any, records: Any, step: Any, undefined_at: Any) -> Any:
+    """Every `stride`-th draw, in the user's coordinates and in free ones; its statistics; and what goes on."""
     every = statistics(nuts.Record(*jnp.moveaxis(records, 2, 0)))
     runs = {name: column.reshape(len(column), -1, stride) for name, column in every.items()}
     stats = {name: run[..., -1] for name, run in runs.items()}
     stats |= {"diverging": runs["diverging"].any(axis=2), "n_steps": runs["n_steps"].sum(axis=2)}
     kept = positions[:, stride - 1 :: stride]
+    values = [x.reshape(*kept.shape[:2], -1) for x in space.constrain(kept)[0].values()]
     return (
+        jnp.moveaxis(jnp.concatenate(values, axis=2), 2, 0),
         jnp.moveaxis(kept, 2, 0),
         stats,
         kept[:, last],

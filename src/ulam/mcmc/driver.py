@@ -179,7 +179,8 @@ class Driver:
         density = self.sampler.density
         while (remaining := length * self.thin - self.run.made) > 0:
             state, chunk = self._advance(remaining)
-            chosen = chunk if chunk.spans else chunk.take(slice((-1 - self.run.made) % self.thin, None, self.thin))
+            every = slice((-1 - self.run.made) % self.thin, None, self.thin)
+            chosen = chunk if chunk.spans or self.thin == 1 else chunk.take(every)
             part = (Kept.of(density.space, chosen, density.blobs(chosen.positions)),) if chosen.positions.size else ()
             made = self.run.made + chunk.transitions
             latest = chunk.take(slice(-1, None)) if chunk.positions.size else self.run.latest

@@ -1,15 +1,17 @@
 """The draws that a run has kept, in the user's coordinates."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from ulam.core.devices import CROWD, is_on_gpu
 from ulam.core.errors import InputError
 from ulam.core.space import Point, Space
 from ulam.core.threads import in_parallel, shares
+from ulam.mcmc import resident
 from ulam.mcmc.sampler import Chunk
 from ulam.stats import circular, weights
 from ulam.stats.diagnostics import Diagnostics, diagnose
@@ -48,6 +50,8 @@ class Kept:
     stats: dict[str, np.ndarray]
     blobs: dict[str, np.ndarray]
     began_apart: bool = False  # whether there are superchains, each from a point of its own
+    blocks: tuple[resident.Block, ...] = ()  # what the GPU holds of the table
+    found: Diagnostics | None = None  # the diagnostics, if a GPU has worked them out
 
     @staticmethod
     def of(space: Space, chunk: Chunk, blobs: dict[str, np.ndarray]) -> Kept:
@@ -66,7 +70,7 @@ class Kept:
 
         in_parallel(fill, _shares(chains, table.size))
         stats = {name: values for name, values in chunk.stats.items() if not name.startswith("_")}
-        return Kept(space, table, stats | {"lp": lp}, blobs)
+        return Kept(space, table, stats | {"lp": lp}, blobs, blocks=(chunk.resident,) if chunk.resident else ())
 
     @staticmethod
     def join(parts: Sequence[Kept]) -> Kept:
@@ -74,7 +78,14 @@ class Kept:
         if len({tuple((name, blob.shape[2:]) for name, blob in sorted(part.blobs.items())) for part in parts}) > 1:
             raise InputError("log_density must return the same blobs, in the same shapes, wherever it is finite.")
         blobs = {name: np.concatenate([part.blobs[name] for part in parts], axis=1) for name in parts[0].blobs}
-        return Kept(parts[0].space, _joined([part.table for part in parts]), stats, blobs)
+        blocks = tuple(block for part in parts for block in part.blocks)
+        return Kept(parts[0].space, _joined([part.table for part in parts]), stats, blobs, blocks=blocks)
+
+    def for_keeps(self) -> Kept:
+        """It lets go of the GPU's memory, and holds on to what was found there."""
+        if not self._is_for_gpu:
+            return self
+        return replace(self, blocks=(), found=self._on_gpu)
 
     @property
     def length(self) -> int:
@@ -147,9 +158,23 @@ class Kept:
     def diagnose(self, rows: Any) -> Diagnostics:
         """A whole number may rightly stay at one value. That is for `verdict.of_stillness` to judge."""
         is_vast = self.space.is_compact and len(self.table) > _MOST_RANKED
-        found = (diagnose_by_moments if is_vast else diagnose)(self.unrolled[rows], self.began_apart)
+        if self.found or self._is_for_gpu:
+            found = Diagnostics(*(each[rows] for each in self.found or self._on_gpu))
+        else:
+            found = (diagnose_by_moments if is_vast else diagnose)(self.unrolled[rows], self.began_apart)
         may_stay = (self.is_whole | self.space.is_fixed)[rows]
         return self._excused(found, may_stay) if may_stay.any() else found
+
+    @property
+    def _is_for_gpu(self) -> bool:
+        is_plain = self.log_weights is None and not self.space.whole
+        return is_on_gpu() and is_plain and self.table.shape[1] >= CROWD and self.length >= 4
+
+    @cached_property
+    def _on_gpu(self) -> Diagnostics:
+        is_there = sum(block.length for block in self.blocks) == self.length and not self.is_angle.any()
+        blocks = self.blocks if is_there else resident.blocks_of(self.unrolled)
+        return resident.diagnose(self.unrolled, blocks, self.began_apart)
 
     def _excused(self, found: Diagnostics, may_stay: Any) -> Diagnostics:
         stays, total = may_stay & np.isnan(found.ess_bulk) & (self.length >= 4), self.table[0].size

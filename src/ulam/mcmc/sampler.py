@@ -20,6 +20,7 @@ class Chunk(NamedTuple):
     # underscore are for tuning alone.
     stats: dict[str, np.ndarray]
     spans: int = 0  # If the sampler has left out the transitions that would not be kept: how many it made.
+    resident: Any = None  # the same draws in the user's coordinates, as a `Block` that stays on the GPU
 
     @property
     def transitions(self) -> int:

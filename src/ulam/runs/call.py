@@ -308,7 +308,7 @@ class Call:
         return final
 
     def _result(self, driver: Driver, method: AnyMethod, route: Route, problems: tuple[Problem, ...]) -> Result:
-        sampler, density, kept = driver.sampler, driver.sampler.density, driver.kept()
+        sampler, density, kept = driver.sampler, driver.sampler.density, driver.kept().for_keeps()
         heading, findings, problems = account(
             driver, route, self.job.method is None, self._starts, self.job.factors, problems
         )

@@ -20,6 +20,7 @@ from ulam.mcmc.kept import Kept
 from ulam.mcmc.methods import NUTS, SMC, Ensemble, Gibbs, Metropolis
 from ulam.runs.choice import AnyMethod
 from ulam.stats.averages import average, running
+from ulam.stats.diagnostics import Diagnostics
 from ulam.targets.pointwise import at_each
 
 if TYPE_CHECKING:
@@ -68,6 +69,8 @@ class Result:
                 f"A file can hold blobs that are numbers or text, but {unfit[0]} is another kind of object."
             )
         arrays = {name: value for name, value in self.state.items() if isinstance(value, np.ndarray)}
+        if self.kept.found:
+            arrays["diagnostics"] = np.array(self.kept.found)
         description = {
             "parameters": list(self.kept.space.domains),
             "by_keyword": self.kept.space.by_keyword,
@@ -140,17 +143,19 @@ def _from_tree(tree: xr.DataTree) -> Result:
     space = Space(domains if description.get("by_keyword", True) else domains["x"])
     table = np.concatenate([np.moveaxis(x.reshape(*stats["lp"].shape, -1), 2, 0) for x in values.values()])
     name = description["method"].pop("name")
-    arrays = containers.unpacked(tree["ulam"], list(description["arrays"].values()))
+    arrays = dict(zip(description["arrays"], containers.unpacked(tree["ulam"], list(description["arrays"].values()))))
+    found = Diagnostics(*arrays.pop("diagnostics")) if "diagnostics" in arrays else None
+    table = table if space.is_compact else np.ascontiguousarray(table, float)
     began_apart = description["state"].get("run.began_apart", False)
     return Result(
-        Kept(space, table if space.is_compact else np.ascontiguousarray(table, float), stats, blobs, began_apart),
+        Kept(space, table, stats, blobs, began_apart, found=found),
         _METHODS[name](**description["method"]) if name in _METHODS else name,
         description["engine"],
         description["heading"],
         tuple(Problem(*problem) for problem in description["problems"]),
         description["evaluations"],
         description["setup"],
-        description["state"] | dict(zip(description["arrays"], arrays)),
+        description["state"] | arrays,
         description.get("findings", {}),
     )
 

@@ -17,7 +17,7 @@ from ulam.stats import superchains
 from ulam.stats.ranks import ranked
 
 _BLOCK = 1 << 17  # numbers to work on at a time, so that they stay in the processor's cache
-_TAILS = (0.05, 0.95)
+TAILS = (0.05, 0.95)
 
 
 class Diagnostics(NamedTuple):
@@ -91,9 +91,9 @@ def _diagnose(began_apart: bool, draws: np.ndarray) -> list[np.ndarray]:
     z, folded, values, ordered = ranked(halves.reshape(len(halves), -1))
     z, folded = z.reshape(halves.shape), folded.reshape(halves.shape)
     if halves.size == draws.size:
-        halves, cuts = values.reshape(halves.shape), ordered[:, [int((total - 1) * share) for share in _TAILS]].T
+        halves, cuts = values.reshape(halves.shape), ordered[:, [int((total - 1) * share) for share in TAILS]].T
     else:
-        cuts = np.quantile(draws, _TAILS, axis=(1, 2))
+        cuts = np.quantile(draws, TAILS, axis=(1, 2))
     series = np.empty((3, *halves.shape), np.float32)
     series[0] = z
     np.less_equal(halves, cuts[:, :, None, None], out=series[1:])
