@@ -26,7 +26,7 @@ def exact_draws(rng, count):
     return np.column_stack([np.log(scale), scale * rng.normal(size=count)])
 
 
-def advance(engine="lanes", chains=CHAINS, step=0.9, tolerance=1.0, max_depth=6, least=1, harmony=0.0):
+def advance(engine="lanes", chains=CHAINS, step=0.9, tolerance=1.0, max_depth=6, least=1, harmony=0.0, varies=0):
     rng = np.random.default_rng(1)
     metric = Metric.of(np.array([0.8, 1.5]), np.array([[0.6, 0.8]]), np.array([1.3]))
     dynamics = leapfrog.Dynamics((), metric, np.float64(tolerance), np.int64(8), np.float64(harmony))
@@ -36,6 +36,7 @@ def advance(engine="lanes", chains=CHAINS, step=0.9, tolerance=1.0, max_depth=6,
         np.int64(STEPS),
         np.int64(max_depth),
         np.int64(least),
+        np.int64(varies),
         np.int64(4),
         np.float64(0.8),
         np.float64(0),
@@ -64,6 +65,7 @@ def p_value(end):
         {"harmony": 1.0},
         {"harmony": 1.0, "step": 1.3},
         {"step": 0.3, "least": 16},
+        {"step": 1.3, "least": 4, "harmony": 1.0, "varies": 1},
     ],
     ids=str,
 )

@@ -65,7 +65,7 @@ class Moments(NamedTuple):
 
     def widened(self, inbreeding: np.ndarray) -> Moments:
         """With the bias that comes of having few ancestors. No scatter shows it, as all the particles share it."""
-        share = 2 * inbreeding[:, None]
+        share = (2.5 * inbreeding / np.maximum(1 - inbreeding, 0.4))[:, None]
         return self._replace(
             mean_error=np.sqrt(self.mean_error**2 + share**2 * self.variance),
             variance_error=np.sqrt(self.variance_error**2 + 2 * (share * self.variance) ** 2),

@@ -18,7 +18,7 @@ class Tribes:
         self.count = min(64, max(2, math.isqrt(particles)))
         self._equal = np.arange(self.count + 1) * particles // self.count
         self._ends = np.tile(self._equal, (3, 1))
-        self._generations, self._variance, self._wear = 0, 0.0, 0.0
+        self._generations, self._variance, self._streaks, self._wear = 0, 0.0, 0.0, 0.0
         self.recent = self._equal
 
     def spread(self, ends: np.ndarray) -> np.ndarray:
@@ -34,6 +34,7 @@ class Tribes:
         self._generations, self._wear, self.recent = self._generations + 1, self._wear + 1 / ess, ends[1 + turn % 2]
         if age == _GENERATIONS - 1:
             self.recent, ends[1 + turn % 2] = self.recent.copy(), self._equal
+            self._streaks += _of_streak(self.spread(self.recent))
         elif (
             age % 3 == 0 and self._wear * self.count > 0.1
         ):  # A look costs time, and until now would have shown little.
@@ -45,9 +46,17 @@ class Tribes:
         """The log of an unbiased estimate falls short by half its variance, so that counts too."""
         sums = np.append(0, np.cumsum(weights))
         variance = self._variance + _of_log(self.spread(sums[self._ends[0]] * (len(weights) / sums[-1])))
-        return math.sqrt(variance + variance**2 / 4)
+        streak = _of_streak(self.spread(self.recent)) if self._generations % _GENERATIONS else 0.0
+        return math.sqrt(variance + variance**2 / 4 + self._streaks + streak)
 
 
 def _of_log(spread: np.ndarray) -> float:
     """The variance of a log-likelihood. A spread is at most 1, and leaves out what carries over between epochs."""
     return float(1.2 * spread / max(1 - spread, 0.05) + 4 * spread**2)
+
+
+def _of_streak(spread: np.ndarray) -> float:
+    """The same, for what does carry over. When step after step favours the same few families, as after a change of
+    level, the likelihood lies with families that were never drawn, and falls short by far more than the scatter shows.
+    """
+    return float(3.5 * spread / max(1 - spread, 0.2)) ** 2

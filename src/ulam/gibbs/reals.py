@@ -97,7 +97,9 @@ def glide(
 
     usual, dynamics = NUTS(), leapfrog.Dynamics(data, tuning.metric, jnp.float64(TOLERANCE), jnp.int64(HALVINGS))
     first, one, depth = map(jnp.int64, (0, 1, usual.max_depth))
-    settings = nuts.Settings(dynamics, first, one, depth, one, one, usual.target_accept, tuning.learning_rate, jnp.inf)
+    settings = nuts.Settings(
+        dynamics, first, one, depth, one, 0 * one, one, usual.target_accept, tuning.learning_rate, jnp.inf
+    )
     chain = nuts.Chain(key, free, tuning.step * jnp.exp(so_far.log_stretch))
     positions, records, step, _ = nuts.run(partial(_holding, advance, whole), 1, settings, chain)
     record = nuts.Record(*records[0])

@@ -29,10 +29,12 @@ def read_column(path: Path, name: str | None, decimal: str | None = None, skip_m
     if rows is None:
         rows = _only_column(path, name)
     (_, head), *body = rows
-    name = head[0] if name is None and len(head) == 1 else name or _numeric(rows)[0]
+    name = head[0] if name is None and len(head) == 1 else name or next(iter(_numeric(rows)), "")
     places = [k for k, cell in enumerate(head) if cell == name] or [
         k for k, cell in enumerate(head) if cell.casefold() == name.strip().casefold()
     ]
+    if not places:
+        raise InputError(f"{path} must have one column of numbers under a row of names. Name it with --column.")
     if len(places) > 1:
         raise InputError(f"{path} must have one column called {name!r}, but has {len(places)}. Rename the others.")
     end = len(body)

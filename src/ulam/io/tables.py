@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ulam.core.errors import InputError
 
 _LARGEST_FILE = 1 << 29  # bytes
-_DIGITS = r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?"
+_DIGITS = r"[-+]?(?:\d++[.,]?\d*+|[.,]\d++)(?:[eE][-+]?\d++)?"
 _NUMBER = re.compile(rf"({_DIGITS})\s*(?:/\s*({_DIGITS})|(%))?")
 _RULE = re.compile(r":?--+:?|")
 _SEPARATORS = "\t;|, "
@@ -146,7 +146,9 @@ def read_rows(path: Path) -> list[Row]:
     lines = _lines(path)
     with _as_a_table(path):
         # In "0,5 0,5" the commas are decimal, and in "0.5, 0.5" they are not.
-        has_decimal_commas = any(re.fullmatch(r"([^\s,]+ +|\d+,\d+%? +)+\d+,\d+%? *", line) for line in lines[:200])
+        has_decimal_commas = any(
+            re.fullmatch(r"([^\s,]++ ++|\d++,\d++%? ++)+\d++,\d++%? *", line) for line in lines[:200]
+        )
         candidates = _SEPARATORS.replace(",", "") if has_decimal_commas else _SEPARATORS
         rows = _split(lines, max(candidates, key=lambda each: _fit(_split(lines[:200], each))))
     if not rows:
@@ -157,4 +159,4 @@ def read_rows(path: Path) -> list[Row]:
     kept = used if _is_text(rows[0]) else range(used[0], used[-1] + 1)
     if len(kept) == max(len(row.cells) for row in rows):
         return rows
-    return [Row(line, [cells[k] for k in kept if k < len(cells)]) for line, cells in rows]
+    return [Row(line, [cells[k] for k in kept if k < len(cells)] or [""]) for line, cells in rows]

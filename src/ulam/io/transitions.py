@@ -1,5 +1,6 @@
 """A transition matrix or a list of moves, from the rows of a table."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ def read_transitions(path: Path) -> tuple[Any, list[Any] | None]:
     heads = [cell.lower() for cell in rows[0].cells]
     columns = [next((k for k, head in enumerate(heads) if head in names), -1) for names in _COLUMNS]
     if is_named := min(columns) >= 0:
-        rows = [Row(line, [cells[k] for k in columns if k < len(cells)]) for line, cells in rows]
+        rows = [Row(line, [cells[k] for k in columns if k < len(cells)] or [""]) for line, cells in rows]
     matrix, states = (_moves if is_named or _is_list(rows) else _matrix)(path, rows)
     return matrix / 100 if np.allclose(matrix.sum(axis=1), 100, atol=0.2) else matrix, states
 
@@ -40,13 +41,15 @@ def _is_list(rows: list[Row]) -> bool:
     """Three columns could also be a matrix of three states, or of two with their names."""
     if len(rows[-1].cells) != 3 or any((number_in(row.cells[0]) or 0) % 1 for row in rows[:4]):
         return False
-    if len(rows) > 4 or any(number_in(row.cells[1]) is None and row.cells[1] not in _NOTHING for row in rows[1:]):
+    if len(rows) > 4 or any(
+        number_in(cell) is None and cell not in _NOTHING for row in rows[1:] for cell in row.cells[1:2]
+    ):
         return True
     head, *others = (row.cells for row in rows)
     if len(set(head[-2:]) - _NOTHING) == 2 and sorted(head[-2:]) == sorted(cells[0] for cells in others):
         return False
     figures = [[number_in(cell) for cell in row.cells] for row in rows if number_in(row.cells[-1]) is not None]
-    are_states = all(x is not None and x == int(x) for cells in figures for x in cells[:2])
+    are_states = all(x is not None and x.is_integer() for cells in figures for x in cells[:2])
     sums = [sum(x or 0 for x in cells) for cells in figures]
     return are_states and not (len(figures) == 3 and any(np.allclose(sums, x, rtol=0.02) for x in (1, 100)))
 
@@ -61,7 +64,7 @@ def _chance(path: Path, line: int, cell: str) -> float:
 
 def _states(labels: list[str]) -> list[Any]:
     """Whole numbers stay numbers."""
-    are_whole = all(label.removeprefix("-").isdecimal() and str(int(label)) == label for label in labels)
+    are_whole = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", label) for label in labels)
     return list(map(int, labels)) if are_whole else labels
 
 

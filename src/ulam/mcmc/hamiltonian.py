@@ -88,6 +88,8 @@ class Hamiltonian:
         if chains.trouble.divergent and chains.shortenings < _REMEDIES:
             usual = chains.usual._replace(target_accept=1 - (1 - chains.usual.target_accept) / 4)
             chains = chains._replace(usual=usual, shortenings=chains.shortenings + 1)
+        elif chains.trouble.irreversible > chains.trouble.transitions / 100 and not chains.usual.varies:
+            chains = chains._replace(usual=chains.usual._replace(varies=1))
         elif effort and chains.retunings < _REMEDIES:
             # Chains are often slow because they stick where the density bends more than usual.
             usual = chains.usual._replace(target_accept=max(chains.usual.target_accept, 0.9))
@@ -131,5 +133,6 @@ def statistics(record: nuts.Record) -> dict[str, Any]:
         "tree_depth": record.size.__array_namespace__().frexp(record.size - 1)[1].astype(int),
         "n_steps": record.n_steps.astype(int),
         "diverging": record.outcome == Outcome.DIVERGED,
+        "_irreversible": record.outcome == Outcome.IRREVERSIBLE,
         "reached_max_treedepth": (record.outcome == Outcome.FINE) & (record.turned == 0),
     }

@@ -34,6 +34,7 @@ class Tuning(NamedTuple):
     least: int = 1  # a power of two: the points that a trajectory has even if it turns sooner
     harmony: float = 0.0
     windfall: float = math.inf  # If finite, the chains are climbing: they take such gains greedily, and halve no steps.
+    varies: int = 0  # 1 if every fourth transition takes steps a half or a quarter as long
 
 
 class Settings(NamedTuple):
@@ -44,6 +45,7 @@ class Settings(NamedTuple):
     count: Any
     max_depth: Any
     least: Any
+    varies: Any
     stint: Any  # a power of two; it changes the speed, never the draws
     target_accept: Any
     learning_rate: Any  # of each chain's step size; zero whenever draws are kept
@@ -228,6 +230,14 @@ def grow(advance: Leapfrog, settings: Settings, tree: Tree, words: tuple[Array, 
     )
 
 
+def _fineness(settings: Settings, done: Any) -> Any:
+    """Where every other step has to be halved, trajectories are irreversible at once, and a chain seldom gets in or
+    out. A few transitions in shorter steps move freely there.
+    """
+    number = settings.first + done
+    return 1 << settings.varies * ((number & 3 == 0).astype(int) + (number & 7 == 0))
+
+
 def run(advance: Leapfrog, capacity: int, settings: Settings, chain: Chain) -> tuple[Array, Array, Array, Array]:
     """Make `settings.count` transitions.
 
@@ -245,10 +255,12 @@ def run(advance: Leapfrog, capacity: int, settings: Settings, chain: Chain) -> t
 
     def stint(state: tuple) -> tuple:
         done, tree, positions, records, undefined_at = state
+        fineness = _fineness(settings, done)
+        own = settings._replace(least=jnp.minimum(settings.least * fineness, 1 << settings.max_depth))
 
         def ended(tree: Tree) -> Array:
             return (
-                tree.turned & (tree.size >= settings.least)
+                tree.turned & (tree.size >= own.least)
                 | (tree.outcome != Outcome.FINE)
                 | (tree.size >> settings.max_depth > 0)
             )
@@ -258,7 +270,7 @@ def run(advance: Leapfrog, capacity: int, settings: Settings, chain: Chain) -> t
             number = settings.first + done
             return only_if(
                 in_step,
-                lambda: grow(advance, settings, tree, random.words(chain.key, number, tree.size), in_step),
+                lambda: grow(advance, own, tree, random.words(chain.key, number, tree.size), in_step),
                 tree,
                 is_rare=True,
             )
@@ -268,8 +280,9 @@ def run(advance: Leapfrog, capacity: int, settings: Settings, chain: Chain) -> t
         def finish() -> tuple:
             draw, rate, step = tree.draw, tree.acceptance / (tree.size - 1), abs(tree.step)
             record = Record(draw.lp, draw.energy, rate, step, tree.size, tree.evaluations, tree.outcome, tree.turned)
-            step = step * jnp.exp(settings.learning_rate * (rate - settings.target_accept))
+            step = step * fineness * jnp.exp(settings.learning_rate * (rate - settings.target_accept))
             step = jnp.where(dynamics.harmony > 0, jnp.minimum(step, LONGEST_STEP), step)
+            step /= _fineness(settings, done + 1)
             return (
                 done + 1,
                 plant(tree, lax.optimization_barrier(_row(momenta, done + 1)), step),  # It is gathered once.
@@ -289,10 +302,10 @@ def run(advance: Leapfrog, capacity: int, settings: Settings, chain: Chain) -> t
     seed = Tree(*fields, zero, zero, zero, count, count, jnp.bool(False))  # `plant` fills in the rest.
     state = (
         count,
-        plant(seed, momenta[0], chain.step),
+        plant(seed, momenta[0], chain.step / _fineness(settings, 0)),
         lax.empty((capacity, size), jnp.float64),
         lax.empty((capacity, len(Record._fields)), jnp.float64),
         jnp.full(size, jnp.nan),
     )
     _, tree, positions, records, undefined_at = lax.while_loop(lambda state: state[0] < settings.count, stint, state)
-    return positions, records, tree.step, undefined_at
+    return positions, records, tree.step * _fineness(settings, settings.count), undefined_at

@@ -46,7 +46,7 @@ class Trajectories:
         data = self._host.address if self._host else self._target.data
         limits = (TOLERANCE, HALVINGS) if tuning.windfall == np.inf else (np.inf, 0)
         dynamics = Dynamics(data, metric, np.float64(limits[0]), np.int64(limits[1]), np.float64(tuning.harmony))
-        counts = map(np.int64, (first, count, tuning.max_depth, tuning.least, stint))
+        counts = map(np.int64, (first, count, tuning.max_depth, tuning.least, tuning.varies, stint))
         rates = map(np.float64, (tuning.target_accept, tuning.learning_rate, tuning.windfall))
         return nuts.Settings(dynamics, *counts, *rates)
 

@@ -33,6 +33,7 @@ class Trouble(NamedTuple):
     transitions: int = 0
     unfinished: int = 0  # stopped by the limit on depth
     divergent: int = 0
+    irreversible: int = 0
 
     def after(self, chunk: Chunk, undefined_at: np.ndarray) -> Trouble:
         """With further transitions. A row of `undefined_at` that is NaN stands for none."""
@@ -43,6 +44,7 @@ class Trouble(NamedTuple):
             self.transitions + diverging.size,
             self.unfinished + int(chunk.stats["reached_max_treedepth"].sum()),
             self.divergent + int(diverging.sum()),
+            self.irreversible + int(chunk.stats["_irreversible"].sum()),
         )
 
 
@@ -72,7 +74,7 @@ def tune_again(chains: Chains, length: int) -> Chains:
     """Tune chains that have found the mass, from one long window."""
     usual = chains.usual._replace(least=1)
     plan = Plan(end=chains.transitions).then("retune", pooled(chains, length))
-    return chains._replace(plan=plan, usual=usual, tuning=usual._replace(learning_rate=0.2))
+    return chains._replace(plan=plan, usual=usual, tuning=usual._replace(learning_rate=0.2, varies=0))
 
 
 def learn(density: Density, chains: Chains, window: Chunk) -> Chains:
@@ -83,6 +85,7 @@ def learn(density: Density, chains: Chains, window: Chunk) -> Chains:
         step = np.exp(np.median(logs.mean(axis=1)))
         step = _IDLE_STEPS[0] if _IDLE_STEPS[0] < step < _IDLE_STEPS[1] else step
         usual = chains.usual._replace(least=_least(window, step, chains.usual.max_depth))
+        usual = usual._replace(varies=usual.varies | int(np.mean(window.stats.get("_irreversible", 0)) > 0.05))
         return _frozen(chains._replace(step=np.full(len(logs), step), usual=usual))
     old = chains.metric
     chains, gradients = _adapted(density, chains, window)
@@ -201,7 +204,7 @@ def _after_settling(chains: Chains, window: Chunk, old: Metric) -> Chains:
 def _tune_step(chains: Chains, length: int) -> Chains:
     if not length:
         return _frozen(chains)
-    tuning = chains.usual._replace(learning_rate=min(0.5, 12 / length))
+    tuning = chains.usual._replace(learning_rate=min(0.5, 12 / length), varies=0)
     return chains._replace(plan=chains.plan.then("step", length), tuning=tuning)
 
 

@@ -1,6 +1,7 @@
 """From independent samples alone: by their counts, or by their distances to their nearest neighbours."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -222,13 +223,12 @@ def continuous_kl(first: np.ndarray, second: np.ndarray) -> Estimate:
         len(first) + len(second),
         first.shape[1],
     )
-    _, nearest = KDTree(second @ (transform := _whitening("samples_q", second)[0])).query(first @ transform)
-    crowds = np.bincount(nearest)
-    beyond = crowds[crowds > 25 * max(1, len(first) / len(second))].sum() / len(first)
+    tree = KDTree(second @ (transform := _whitening("samples_q", second)[0]))
+    gaps, nearest = tree.query(first @ transform)
+    is_beyond = np.bincount(nearest)[nearest] > 25 * max(1, len(first) / len(second))
+    # Where q only tails off, its own last samples are as far apart. Where it ends, they are close.
+    spacings = tree.query(tree.data[nearest[is_beyond]], [_NEAR + 1])[0][:, 0]
+    beyond, cut_off = is_beyond.mean(), np.sum(gaps[is_beyond] > 3 * spacings) / len(first)
     message = f"{beyond:.1%} of samples_p lie far from samples_q, so the divergence may be larger, or infinite."
-    return Estimate(
-        estimate.value,
-        estimate.error,
-        estimate.evaluations,
-        estimate.problems + (Problem("unseen", message),) * bool(beyond > 0.01),
-    )
+    problems = (Problem("unseen", message),) * bool(beyond > _UNSEEN or cut_off > 0.005)
+    return replace(estimate, error=math.hypot(estimate.error, beyond), problems=estimate.problems + problems)

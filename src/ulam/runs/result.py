@@ -43,14 +43,15 @@ class Result:
     findings: dict[str, float] = field(default_factory=dict)
 
     def average(self, g: Callable[..., Any]) -> tuple[Estimate, Any]:
-        """The mean of `g`, with the run's problems and then its own; and the deviation of `g`."""
+        """The mean of `g`, with the run's problems and then its own; and the deviation of `g`, if its mean could be 0."""
         kept = self.kept
         points = {name: kept.values(name).reshape(-1, *domain.shape) for name, domain in kept.space.domains.items()}
         values = at_each("g", g, kept.space, points)
         values = values.reshape(*kept.table.shape[1:], *values.shape[1:])
         mean, error, sd, problems = average(values, kept.log_weights)
+        both_signs = (values.min(axis=(0, 1)) < 0) & (values.max(axis=(0, 1)) > 0)
         history = running(values, kept.log_weights, error, self.evaluations)
-        return Estimate(mean, error, self.evaluations, (*self.problems, *problems), history), sd
+        return Estimate(mean, error, self.evaluations, (*self.problems, *problems), history), sd * both_signs
 
     @property
     def constant(self) -> Estimate | None:

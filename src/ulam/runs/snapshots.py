@@ -39,7 +39,9 @@ def _filled(name: str, form: Any, flat: dict[str, Any]) -> Any:
     if isinstance(form, tuple):
         # A field that was added since the file was saved has a default.
         fields, defaults = form._asdict(), form._field_defaults  # type: ignore[attr-defined]
-        new = {field for field in defaults if np.isscalar(fields[field]) and f"{name}.{field}" not in flat}
+        new = {
+            field for field in defaults if not isinstance(fields[field], tuple | None) and f"{name}.{field}" not in flat
+        }
         return type(form)(**{k: _filled(f"{name}.{k}", item, flat) for k, item in fields.items() if k not in new})
     return None if form is None else flat[name] if isinstance(form, np.ndarray) else type(form)(flat[name])
 

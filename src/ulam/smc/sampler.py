@@ -11,6 +11,7 @@ import numpy as np
 
 from ulam.core.errors import InputError, Problem
 from ulam.mcmc import verdict
+from ulam.mcmc.ensemble import arms
 from ulam.mcmc.ensemble.bends import Bend
 from ulam.mcmc.sampler import Chunk, Plan
 from ulam.smc import rounds
@@ -72,6 +73,7 @@ class Rounds(NamedTuple):
     was_surprised: bool = False  # whether a cover that needed no tempering has come to need it
     was_stuck: bool = False  # whether some chains have failed to cross their mode
     is_crowded: bool = False  # whether one law stands for more modes than could have their own
+    arms: np.ndarray = np.empty(0)  # points in those that the covers lack
 
 
 class Sequential:
@@ -182,6 +184,12 @@ class Sequential:
             log_masses=np.full((stack.modes, ISLANDS), -np.inf),
         )
         is_over = is_settled or state.is_crowded or state.fits >= _MOST_FITS
+        if is_over and not self._has_gradient and stack.laws.shears.shift.any():
+            mixture, rows = self._mixture(state), weights.in_order(harvest.log_weight, 2048, rng)
+            found = arms.uncovered(
+                self.density, lambda x: weights.log_sums(mixture.logs(x)), harvest.position[rows], harvest.lp[rows]
+            )
+            state = state._replace(arms=found)
         return state._replace(plan=state.plan.then("", 0) if is_over else state.plan.then("fit", 1))
 
     def _checked(self, harvest: Harvest) -> Harvest:
@@ -244,7 +252,7 @@ class Sequential:
                 "Choose parameters that depend less on each other."
             )
             problems.append(Problem("not_mixed", message))
-        return problems
+        return problems or arms.problems(self.density, state.arms)
 
     def describe(self, state: Rounds) -> str:
         return f"SMC in {state.stages + 1} stage{'s' * bool(state.stages)}"

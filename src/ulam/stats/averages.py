@@ -1,5 +1,6 @@
 """Means over Markov chains, with the reasons to doubt their error bars."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ from ulam.stats.diagnostics import mean_error
 from ulam.stats.tails import pareto_shape
 
 _HEAVIEST = 0.7  # Beyond this Pareto shape, no practical number of draws gives a reliable mean.
-_FEWEST_EVENTS = 10
+_FEWEST_EVENTS = 5
+_SKEW = 4.0  # With this, 95% intervals hold the mean of a log-normal with σ = 2 as often as they should.
 _MOST_FOLLOWED = 1000
 
 
@@ -32,6 +34,9 @@ def average(values: np.ndarray, log_weights: np.ndarray | None = None) -> tuple[
         events = np.count_nonzero(unusual[:, 0]) + np.count_nonzero(unusual[:, 1:] & (row[:, 1:] != row[:, :-1]))
         # Weights make many terms large. Under a heavy tail, one of them makes up much of the error.
         is_extreme = (abs(row - mean[k]) * scale).max() > (10 * sd[k] if shares is None else 0.2 * total * error[k])
+        if error[k] > 0:
+            batch = 1 if shares is not None else math.ceil(2 * total * (error[k] / sd[k]) ** 2)
+            error[k] *= math.hypot(1, _SKEW * _skewness((row - mean[k]) / sd[k] * scale, batch))
         # A function that is constant has an exact mean. One that is always 0 or 1 is a rare event that never came.
         if events < _FEWEST_EVENTS and (events or usual in (0, 1)):
             error[k] = error[k] if events else 1 / total
@@ -45,6 +50,16 @@ def average(values: np.ndarray, log_weights: np.ndarray | None = None) -> tuple[
     problems = [Problem(*item) for item in found.items()]
     mean, error, sd = (each.reshape(shape) if shape else each.item() for each in (mean, error, sd))
     return mean, error, sd, problems
+
+
+def _skewness(terms: np.ndarray, batch: int) -> float:
+    """Of the sum of centred terms `(chain, draw)`, from batches that are long enough to be independent.
+
+    A run that has missed the far end of a long tail is too low in both its mean and its error, so the error must grow.
+    """
+    sums = np.add.reduceat(terms, np.arange(0, terms.shape[1], batch), axis=1).ravel()
+    squares = sums * sums
+    return float(squares @ sums / max(squares.sum() ** 1.5, 1e-300))
 
 
 def _tail_shape(terms: np.ndarray) -> float:

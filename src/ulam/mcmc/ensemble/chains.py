@@ -46,6 +46,8 @@ class Chains(NamedTuple):
     settling_since: int = 0
     efficiency: float = 0.0  # effective draws a draw in the last window
     retunings: int = 0
+    outings: int = 0  # of chains to arms that the guide lacked
+    arms: np.ndarray = np.empty(0)  # points in those that it lacks still
 
     @property
     def size(self) -> int:

@@ -175,6 +175,10 @@ def _place(guide: Guide, x: Array) -> _Place:
     return _Place(straight, log_jacobian, logs.max() + jnp.log(heights.sum()), heights, radii)
 
 
+def log_guide(guide: Guide, position: Array) -> Array:
+    return _place(guide, position - guide.origin).log_density
+
+
 def _pick(weights: Array, word: Array) -> Array:
     sums = jnp.cumsum(weights)
     return (sums[:-1] < random.coarse_uniform(word) * sums[-1]).sum()

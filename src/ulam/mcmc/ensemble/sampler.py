@@ -4,7 +4,7 @@ import numpy as np
 
 from ulam.core.errors import InputError, Problem
 from ulam.mcmc import verdict
-from ulam.mcmc.ensemble import guides, moves, search, settling
+from ulam.mcmc.ensemble import arms, guides, moves, search, settling
 from ulam.mcmc.ensemble.chains import Chains, Memory
 from ulam.mcmc.ensemble.moves import KINDS, Kind, Settings
 from ulam.mcmc.ensemble.probes import Newton, Sweep
@@ -79,8 +79,7 @@ class Guided:
             chains = search.learn(chains, window)
             self._check_flatness(chains.newton.factor)
             return chains
-        # A compiled density may well take less time than the fit of a finer guide.
-        return settling.learn(chains, window, self._walks_only, good_enough=0.12 if self.density.is_compiled else 0.5)
+        return settling.learn(self.density, chains, window, self._walks_only)
 
     def _check_flatness(self, factor: np.ndarray) -> None:
         """A flat direction that lies across the axes is soon too long for floats to keep apart from the others."""
@@ -101,7 +100,8 @@ class Guided:
 
     def problems(self, chains: Chains, slow: bool) -> list[Problem]:
         near = chains.undefined_at[_remoteness(chains.memory, chains.undefined_at) < _ORDINARY]
-        return [problem for position in near for problem in verdict.of_undefined(self.density, position)]
+        undefined = [problem for position in near for problem in verdict.of_undefined(self.density, position)]
+        return undefined + arms.problems(self.density, chains.arms)
 
     def describe(self, chains: Chains) -> str:
         if self._walks_only:

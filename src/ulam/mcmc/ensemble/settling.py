@@ -5,15 +5,17 @@ It stops once the chains mix within a window, and more tuning would cost more ca
 
 import numpy as np
 
-from ulam.mcmc.ensemble import guides
+from ulam.engine import Batched
+from ulam.mcmc.ensemble import arms, guides
 from ulam.mcmc.ensemble.chains import Chains, Memory
-from ulam.mcmc.ensemble.moves import KINDS, Kind, Settings
+from ulam.mcmc.ensemble.moves import KINDS, Guide, Kind, Settings, log_guide
 from ulam.mcmc.metropolis import Here
 from ulam.mcmc.sampler import Chunk, Plan, generator_at, pooled, sources_for, spread_between
 from ulam.stats.diagnostics import diagnose
+from ulam.targets.density import Density
 
 FIRST_SHARES = np.where(KINDS == Kind.FRESH, 0.6, 0.4 / (len(KINDS) - 1))
-_FIRST_WINDOW, _MOST_WINDOWS = 12, 16
+_FIRST_WINDOW, _MOST_WINDOWS, _MOST_OUTINGS = 12, 16, 1
 _MOST_DRAWS, _MOST_IN_MEMORY = 8192, 1 << 20
 
 
@@ -48,8 +50,10 @@ def tune_again(chains: Chains, length: int, walks_only: bool) -> Chains:
     return _window(chains, max(_FIRST_WINDOW, length))
 
 
-def learn(chains: Chains, window: Chunk, walks_only: bool, good_enough: float) -> Chains:
-    """`good_enough` is the effective draws a draw beyond which a better guide is not worth looking for."""
+def learn(density: Density, chains: Chains, window: Chunk, walks_only: bool) -> Chains:
+    # Beyond so many effective draws a draw, a better guide is not worth looking for. A compiled density may well take
+    # less time than its fit.
+    good_enough = 0.12 if density.is_compiled else 0.5
     plan, old = chains.plan, chains.settings.guide
     skipped = plan.length // 3 if chains.rounds == 1 else 0  # The first window begins wherever the search ended.
     draws, lp = window.positions[:, skipped:], window.stats["lp"][:, skipped:]
@@ -83,9 +87,28 @@ def learn(chains: Chains, window: Chunk, walks_only: bool, good_enough: float) -
         np.isfinite(new).sum() <= np.isfinite(was).sum() for new, was in zip(guide.edges[:2], old.edges[:2])
     )
     is_last = plan.end == plan.limit or (plan.limit < 0 and (is_enough or chains.rounds >= _MOST_WINDOWS))
+    if is_last and (guide.bends.count or chains.outings):
+        chains = chains._replace(arms=_arms(density, guide, draws, lp))
+        if len(chains.arms) and plan.limit < 0 and chains.outings < _MOST_OUTINGS:
+            chains, is_last = _sent_out(density, chains), False
     settings = Settings(guide, shares(memory.travel, walks_only, is_last))
     chains = chains._replace(memory=memory, settings=settings, efficiency=efficiency)
     return _frozen(chains) if is_last else _window(chains, plan.length * 3 // 2)
+
+
+def _arms(density: Density, guide: Guide, draws: np.ndarray, lp: np.ndarray) -> np.ndarray:
+    def log_q(x: np.ndarray) -> np.ndarray:
+        return density.kernel("guide", lambda: Batched(log_guide, guide, x, alone=np.inf))(guide, x)
+
+    some = np.s_[:, :: -(-lp.size // _MOST_DRAWS)]
+    return arms.uncovered(density, log_q, np.concatenate(draws[some]), lp[some].ravel())
+
+
+def _sent_out(density: Density, chains: Chains) -> Chains:
+    """A third of the chains go to the arms, so that the next guide has their draws to go by."""
+    position, sent = chains.position.copy(), len(chains.position) // 3
+    position[:sent] = chains.arms[np.arange(sent) % len(chains.arms)]
+    return chains._replace(position=position, lp=density.values(position), outings=chains.outings + 1)
 
 
 def _window(chains: Chains, length: int) -> Chains:

@@ -23,6 +23,7 @@ _COUNTERPARTS = {
     "scipy.integrate": "jax.scipy.integrate",
     "numpy.polynomial.polynomial": None,
 }
+_OF_REALS = {"softmax", "log_softmax", "logsumexp"}
 _TAKE_SEQUENCES = {"concatenate", "stack", "hstack", "vstack", "dstack", "column_stack", "multi_dot"}
 
 
@@ -50,6 +51,8 @@ def counterpart(function: Any, method: str = "__call__") -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         if isinstance(function, np.ufunc) and library == "scipy.special":
             return found(*(jnp.asarray(x, float) for x in args), **kwargs)  # JAX's gradients fail on integer counts.
+        if library == "scipy.special" and name in _OF_REALS:
+            args = jnp.asarray(as_array(args[0]), float), *args[1:]
         if name in _TAKE_SEQUENCES and isinstance(args[0], list | tuple):
             return found([as_array(piece) for piece in args[0]], *args[1:], **kwargs)
         try:
@@ -66,3 +69,15 @@ def as_array(value: Any) -> Any:
     if not isinstance(value, list | tuple):
         return value
     return (jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)) else np).asarray(value)
+
+
+def in_full_width(name: str, function: Callable[..., Any], operands: Any, options: dict[str, Any]) -> Any:
+    """Of booleans and short integers, JAX makes float32 or lets sums overflow, where NumPy takes 64 bits."""
+    result = function(*operands, **options)
+    kinds = [x.dtype.kind if isinstance(x, jax.Array | np.ndarray) else "" for x in operands]
+    if not isinstance(result, jax.Array) or result.dtype.itemsize >= 8 or not {"b", "i", "u"} & set(kinds):
+        return result
+    if result.dtype.kind != "f" and name not in ("cumsum", "cumprod"):
+        return result
+    wider = {"f": float, "i": int, "u": int, "b": bool if "f" in kinds else int}
+    return function(*(x.astype(wider[kind]) if kind in wider else x for x, kind in zip(operands, kinds)), **options)

@@ -1,10 +1,13 @@
-"""General solves and determinants from plain loops, which run on lanes where LAPACK's cannot."""
+"""General solves and determinants from plain loops, which run on lanes where LAPACK's cannot; and triangles."""
 
+import inspect
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 _LARGEST = 64  # Beyond this order, LAPACK is faster than elimination written as array operations.
@@ -81,3 +84,20 @@ def slogdet(matrix: Array) -> Any:
 def det(matrix: Array) -> Array:
     _, sign, log_magnitude = _inverted(matrix)
     return sign * jnp.exp(log_magnitude)
+
+
+def of_triangle(library: str, name: str) -> Callable[..., Any]:
+    """LAPACK reads one triangle of a symmetric matrix, so users may leave the other empty. JAX would average them."""
+
+    def call(matrix: Any, *rest: Any, **options: Any) -> Any:
+        given = inspect.signature(getattr(sys.modules[library], name)).bind(matrix, *rest, **options)
+        given.apply_defaults()
+        says = given.arguments.get
+        is_lower = says("lower", not says("upper", says("UPLO") in ("U", "u")))
+        below = np.tri(jnp.shape(matrix := jnp.asarray(matrix))[-1], dtype=bool)
+        whole = jnp.where(below if is_lower else below.T, matrix, matrix.mT.conj())
+        if name == "cholesky" and library == "numpy.linalg":
+            return jnp.linalg.cholesky(whole, symmetrize_input=False, **options)
+        return getattr(jnp.linalg if library == "numpy.linalg" else jax.scipy.linalg, name)(whole, *rest, **options)
+
+    return call

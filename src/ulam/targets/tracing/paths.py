@@ -4,13 +4,16 @@ The paths share whatever operations they have in common, and the merged program 
 in which different chains take different sides anyway.
 """
 
+import operator
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from ulam.targets.tracing.record import Untraceable, Walk, is_deliberate, record
-from ulam.targets.tracing.traced import forward
+from ulam.targets.tracing.traced import forward, unwrap
 
 # Beyond these, tracing and compiling would take longer than most runs in Python do.
 _MOST_EXTRA_OPERATIONS, _MOST_OPERATIONS = 1500, 100_000
@@ -45,6 +48,11 @@ def _from(run: Callable[[], Results | None], planned: list[bool]) -> Results | N
         results = None
     if attempt.failures:
         raise Untraceable
+    if results and walk.strays:  # NumPy raises there. At a NaN the user's own function is called, and does so.
+        is_astray = reduce(operator.or_, walk.strays)
+        results = {
+            name: forward(np.where, [is_astray, np.nan, x], {}) if _is_real(x) else x for name, x in results.items()
+        }
     attempt.longest_walk = max(attempt.longest_walk, attempt.operations - before[0])
     extra = attempt.new_operations - 2 * attempt.longest_walk
     if planned and (extra > _MOST_EXTRA_OPERATIONS or attempt.operations > _MOST_OPERATIONS):
@@ -53,6 +61,10 @@ def _from(run: Callable[[], Results | None], planned: list[bool]) -> Results | N
     for depth in reversed(range(len(planned), len(outcomes))):
         results = _choose(walk.forks[depth][0], results, _from(run, [*outcomes[:depth], False]))
     return results
+
+
+def _is_real(result: Any) -> bool:
+    return jnp.result_type(unwrap(result)).kind == "f"
 
 
 def _choose(condition: Any, yes: Results | None, no: Results | None) -> Results | None:

@@ -32,6 +32,7 @@ class Walk:
     planned: list[bool]
     forks: list[tuple[Any, bool]] = field(default_factory=list)
     known: dict[int, tuple[Any, bool]] = field(default_factory=dict)  # outcomes by the identity of their conditions
+    strays: list[Any] = field(default_factory=list)  # whether each computed index is out of range
 
 
 @dataclass

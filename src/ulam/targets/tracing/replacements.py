@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial, reduce
+from itertools import product
 from typing import Any
 
 import jax
@@ -10,6 +11,8 @@ import numpy as np
 from jax import Array, lax
 
 from ulam.targets.tracing import linear_algebra
+
+_MORE_OF_TRIANGLES = ("numpy.linalg", "eigvalsh"), ("scipy.linalg", "cho_factor")
 
 
 @jax.custom_jvp
@@ -78,6 +81,10 @@ TABLE: dict[tuple[str | None, str], Callable[..., Any]] = {
     ("numpy", "interp"): _interp,
     ("numpy.polynomial.polynomial", "polyval"): _horner,
     **{("numpy.linalg", name): getattr(linear_algebra, name) for name in ("inv", "solve", "det", "slogdet")},
+    **{
+        key: linear_algebra.of_triangle(*key)
+        for key in [*product(["numpy.linalg", "scipy.linalg"], ["cholesky", "eigh"]), *_MORE_OF_TRIANGLES]
+    },
     ("math", "log"): _log,
     ("math", "lgamma"): _special("gammaln"),
     **{("math", name): _special(name) for name in ("gamma", "erf", "erfc")},

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from itertools import accumulate
 from typing import Any, NoReturn
 
 import jax
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ulam.targets.tracing import bounds, collapse
-from ulam.targets.tracing.forwarding import as_array, counterpart, library_of
+from ulam.targets.tracing.forwarding import as_array, counterpart, in_full_width, library_of
 from ulam.targets.tracing.record import current, escape, snapshot
 from ulam.targets.tracing.selection import Selection
 from ulam.targets.tracing.shortcuts import shortcut
@@ -74,7 +75,7 @@ def _apply(
     if not (known := is_shared and attempt.results and attempt.results.get(key)):
         attempt.new_operations += 1
         array, form, note = None if options else shortcut(name, operands), None, bounds.BLANK
-        array = in_jax(*operands, **options) if array is None else array
+        array = in_full_width(name, in_jax, operands, options) if array is None else array
         if isinstance(array, jax.Array) and options.keys() <= {"dtype"}:
             note = bounds.follow(name, operands, [note_of(x) for x in args], array)
             if not options and len(args) == collapse.OPERANDS.get(name):
@@ -201,6 +202,7 @@ class Traced:
     def __getitem__(self, index: Any) -> Any:
         if self._is_mask(index):
             return Selection(self.__copy__(), index.__copy__())
+        self._watch(index)
         return _apply("index", _element, operator.getitem, [self, index], {})
 
     def __setitem__(self, index: Any, value: Any) -> None:
@@ -212,7 +214,12 @@ class Traced:
         def put(array: Any, index: Any, value: Any) -> Any:
             return array.at[_checked(array, index)].set(jnp.asarray(as_array(value)).astype(array.dtype))
 
+        self._watch(index)
         self._become(_apply("put", put, put, [self, index, value], {}))
+
+    def _watch(self, index: Any) -> None:
+        if is_traced(index):
+            current().walk.strays.append(_apply("strays", _strays, _strays, [self.shape, index], {}))
 
     def _is_mask(self, index: Any) -> bool:
         return isinstance(index, Traced) and index.dtype == bool and index.shape == self.shape
@@ -240,12 +247,19 @@ class Traced:
 
 
 def _element(array: Any, index: Any) -> Any:
-    """A computed index that is out of range gives NaN, on which the user's own function is called, and raises."""
-    index = _checked(array, index)
-    is_computed = any(isinstance(part, jax.core.Tracer) for part in jax.tree.leaves(index))
-    return (
-        array.at[index].get(mode="fill", fill_value=np.nan) if is_computed and array.dtype.kind == "f" else array[index]
-    )
+    return array[_checked(array, index)]
+
+
+def _strays(shape: tuple[int, ...], index: Any) -> Any:
+    """Whether any computed part of an index is out of range."""
+    parts, found = [as_array(part) for part in (index if isinstance(index, tuple) else [index])], jnp.bool(False)
+    is_mask = [np.result_type(getattr(part, "dtype", int)).kind == "b" for part in parts]
+    axes = [part.ndim if flag else int(part is not None and part is not ...) for part, flag in zip(parts, is_mask)]
+    axes = [len(shape) - sum(axes) if part is ... else count for part, count in zip(parts, axes)]
+    for part, flag, axis in zip(parts, is_mask, accumulate(axes, initial=0)):
+        if isinstance(part, jax.core.Tracer) and not flag:
+            found |= jnp.any((part.astype(int) < -shape[axis]) | (part.astype(int) >= shape[axis]))
+    return found
 
 
 def _checked(array: Any, index: Any) -> Any:

@@ -1,0 +1,1 @@
+"""Problems with known answers, over every function that returns an `Estimate`. `calibrate.py` runs them."""
