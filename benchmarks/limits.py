@@ -32,7 +32,9 @@ def reading(read, start, size):
 
 
 def walk(**options):
-    model = ulam.StateSpace(lambda rng: rng.normal(), lambda rng, x, t: x + rng.normal(), lambda y, x, t: -((y - x) ** 2))
+    model = ulam.StateSpace(
+        lambda rng: rng.normal(), lambda rng, x, t: x + rng.normal(), lambda y, x, t: -((y - x) ** 2)
+    )
     return ulam.particle_filter(model, np.zeros(options.pop("times", 3)), **options)
 
 
@@ -70,7 +72,7 @@ CASES = {
     "pixels": lambda: ulam.denoise(vast(np.uint8(1), 40_000, 40_000)),
     "pixels of an area": lambda: ulam.area(vast(True, 10**6, 10**6)),
     "particles": lambda: walk(particles=10**9),
-    "smoothing": lambda: walk(particles=10**4, times=10**4).smooth(),
+    "smoothing": lambda: walk(particles=10**6, times=100).smooth(),
     "states of a dense chain": lambda: ulam.MarkovChain(vast(1e-5, 10**5, 10**5)),
     "states for mixing_time": lambda: ring(5000).mixing_time(0.1),
     "steps": lambda: ring(3).simulate(10**10, 0),
@@ -96,5 +98,7 @@ if __name__ == "__main__":
     if sys.argv[1:]:
         print(refusal(sys.argv[1]))
     for name in () if sys.argv[1:] else CASES:
-        done = subprocess.run([sys.executable, __file__, name], capture_output=True, text=True, timeout=300, check=False)
+        done = subprocess.run(
+            [sys.executable, __file__, name], capture_output=True, text=True, timeout=300, check=False
+        )
         print(f"{name:30} {done.stdout.strip() or 'FAILED: ' + done.stderr.strip()[-100:]}", flush=True)

@@ -30,16 +30,16 @@ np.sum(A); A.sum(axis=X); A.sum(axis=X, keepdims=True); np.mean(A, axis=X); np.p
 A.max(axis=X); np.min(A); np.cumsum(A, axis=X); np.cumprod(np.sin(A)); np.any(A > 0.5, axis=X); np.all(A < 2);
 np.count_nonzero(A > 0); np.argmax(A); np.argmin(A, axis=X); np.sort(A, axis=X); np.diff(A, axis=X); np.median(A);
 A @ B; A @ D; D @ A; np.dot(A, B); np.outer(A, B); np.einsum("...i,...i", A, B); np.linalg.norm(A + 0.1); np.trace(A);
-np.linalg.solve(np.eye(len(A)) + np.outer(A, A), A); np.linalg.cholesky(np.eye(len(A)) + A @ B.T); np.tril(A);
-np.diag(A); A[K]; A[-1]; A[K:]; A[:K]; A[::-1]; A[::2]; A[K:K]; A[..., K]; A[:, K:]; A[-1:0:-2]; A[I]; A[..., I];
-A[I, I]; A[:, None]; A[np.argmax(B) % len(A)]; A[(B > 0).astype(int)]; D[(A > 0.2).astype(int)];
+np.linalg.solve(np.eye(len(A)) + np.outer(A, A), A); np.linalg.cholesky(50 * np.eye(len(x)) + np.tanh(A @ B.T));
+np.tril(A); np.diag(A); A[K]; A[-1]; A[K:]; A[:K]; A[::-1]; A[::2]; A[K:K]; A[..., K]; A[:, K:]; A[-1:0:-2]; A[I];
+A[..., I]; A[I, I]; A[:, None]; A[np.argmax(B) % len(A)]; A[(B > 0).astype(int)]; D[(A > 0.2).astype(int)];
 D[np.argsort(A, kind="stable")]; A[np.argsort(B + np.arange(len(B)) / 1e3)]; D[(4 * A).astype(int)];
 A[(1e9 * np.floor(B)).astype(int)]; A[A > 0.1].sum(); A[D > 0]; np.take(A, I, axis=X); A.T; A.ravel(); A.reshape(-1, 1);
 A.reshape(2, -1); np.squeeze(A); np.roll(A, K, axis=X); np.flip(A, X); np.tile(A, 2); np.repeat(A, K, axis=X);
 np.concatenate([A, B], axis=X); np.append(A, D); np.stack([A, B], axis=X); np.pad(A, (K, 1)); np.array([A, B]);
 np.broadcast_to(A, (K, *np.shape(A))); np.interp(A, [-1, 0, 2], [1, 3, 2]); np.polyval([1, -2, 0.5], A);
-np.convolve(A, B); np.searchsorted([-0.5, 0.1, 0.8], A); np.zeros_like(A); A if np.sum(B) > 0.1 else 2 * A;
-max(np.sum(A), np.sum(B), np.float64(0.2)); sum(A); np.sin(A) if -1 < np.sum(B) < 0.9 else np.cos(A)
+np.convolve(A, B); np.searchsorted([-0.5, 0.1, 0.8], A); np.zeros_like(A); 0.5 * A if np.sum(B) > 0.1 else 2.0 * A;
+max(np.sum(A), np.sum(B), np.float64(0.2)); sum(A); np.sin(0.5 * A) if -1 < np.sum(B) < 0.9 else np.cos(0.5 * A)
 """
 # These change a copy of the value, which is called V.
 STATEMENTS = """
@@ -65,8 +65,8 @@ def function_of(lines, names, data):
 
 
 def program(rng, point):
-    """A function, and its source. It grows by lines that NumPy accepts at this point."""
-    lines, names, data, length = [], ["x"], {}, rng.integers(2, 8)
+    """A function, its source, and whether it rounds to single precision. It grows by lines that NumPy accepts at this point."""
+    lines, names, data, length = [], ["x"], {"types": (types := set())}, rng.integers(2, 8)
     lengths = [*point.shape, *point.shape, *rng.choice(LENGTHS, 2)]
 
     def filled(match):
@@ -81,22 +81,21 @@ def program(rng, point):
         new, is_change = f"v{len(names)}", rng.random() < 0.15
         forms = ["V = A * 1.0", rng.choice(STATEMENTS)] if is_change else [f"V = {rng.choice(EXPRESSIONS)}"]
         more = [re.sub(r"\b[ABDIKXV]\b", filled, form) for form in forms]
+        check = f"assert np.size({new}) < 2000 and {new}.dtype != 'f2'; types.add({new}.dtype.name)"
         try:
-            value = function_of(
-                [*lines, *more, f"assert np.size({new}) < 2000 and np.result_type({new}) != np.float16"], [new], data
-            )[0](point.copy())
+            value = function_of([*lines, *more, check], [new], data)[0](point.copy())
         except ArithmeticError, AssertionError, AttributeError, IndexError, TypeError, ValueError:
             continue
         if abs(value) < 1e6:
             lines, names = lines + more, [*names, new]
     unused = [name for name in names if not any(re.search(rf"= .*\b{name}\b", line) for line in lines)]
-    return function_of(lines, sorted({*unused, names[-1]}), data)
+    return *function_of(lines, sorted({*unused, names[-1]}), data), "float32" in types
 
 
 def in_numpy(f, point):
     try:
         return float(f(point.copy()))
-    except IndexError, np.linalg.LinAlgError:
+    except IndexError:
         return np.nan
 
 
@@ -106,7 +105,7 @@ def compare(seed):
     shape = tuple(rng.choice(LENGTHS[1:], rng.integers(1, 3)).tolist())
     points = rng.normal(size=(11, *(shape if np.prod(shape) < 1000 else shape[:1])))
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        f, source = program(rng, points[0])
+        f, source, is_single = program(rng, points[0])
         space = Space(ulam.real(*points.shape[1:]))
         if not (closure := trace_density(UserFunction("f", f, space)).closure):
             return "python", ""
@@ -114,7 +113,7 @@ def compare(seed):
         model = Model(closure, space)
         first = Batched(model.value_and_gradient, *arguments, engine="lanes")
         kernels = first, first if first.engine == "xla" else Batched(model.value_and_gradient, *arguments, engine="xla")
-        fault = _fault(f, points, [kernel(*arguments) for kernel in kernels], "float32" in str(closure.key) + source)
+        fault = _fault(f, points, [kernel(*arguments) for kernel in kernels], is_single)
     return kernels[0].engine, fault and f"seed {seed}: {fault}, at x of shape {points.shape[1:]} in\n{source}"
 
 
@@ -123,7 +122,7 @@ def _fault(f, points, results, is_single):
     values = np.array([in_numpy(f, point) for point in points])
     for name, (found, _) in zip(("lanes", "XLA"), results):
         for point, value, other in zip(points, values, found):
-            is_same = np.isclose(other, value, tolerance, tolerance) if np.isfinite(value) else not other > -np.inf
+            is_same = np.isclose(other, value, tolerance, tolerance) if value > -np.inf else not other > -np.inf
             if not is_same and not _is_on_edge(f, point, tolerance):
                 return f"{name} gives {other}, and NumPy {value}"
     direction = np.random.default_rng(0).normal(size=points.shape[1:])

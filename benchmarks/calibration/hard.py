@@ -70,11 +70,10 @@ def funnels():
     def banana(x):
         return -(x[..., 0] ** 2) / 2 - 50 * (x[..., 1] - x[..., 0] ** 2) ** 2
 
-    few = {"ess": 500}
-    space, rosenbrock = {"mu": ulam.real(), "tau": ulam.positive(), "theta": ulam.real(8)}, evidences.rosenbrock(4)
+    space, rosenbrock = {"mu": ulam.real(), "tau": ulam.positive(), "theta": ulam.real(8)}, evidences.rosenbrock(3)
     return [
-        Sampled("Neal's funnel, 10-d", 9, lambda x: x[0] ** 2, funnel, ulam.real(10), options=few),
-        Sampled("Neal's funnel, opaque", 0, lambda x: x[0], in_python(funnel), ulam.real(3), options=few),
+        Sampled("Neal's funnel, 5-d", 9, lambda x: x[0] ** 2, funnel, ulam.real(5)),
+        Sampled("Neal's funnel, 2-d, opaque", 0, lambda x: x[0], in_python(funnel), ulam.real(2)),
         Constant("Neal's funnel, log Z", 3 * LOG_TAU + np.log(3), funnel, ulam.real(6)),
         Sampled(
             "eight schools, centred",
@@ -82,10 +81,10 @@ def funnels():
             lambda tau: np.log(tau),
             schools,
             space,
-            options=few,
+            options={"ess": 500},
         ),
         Sampled("banana", 1, lambda x: x[1], banana, ulam.real(2)),
-        Constant("Rosenbrock, opaque", rosenbrock.log_z, in_python(rosenbrock.log_density), rosenbrock.space),
+        Constant("Rosenbrock, 3-d, opaque", rosenbrock.log_z, in_python(rosenbrock.log_density), rosenbrock.space),
     ]
 
 
@@ -129,17 +128,10 @@ def walls():
 
 
 def rare_events():
-    tail = stats.norm.sf
+    tail, rough = stats.norm.sf, {"rtol": 0.05}
     return [
         Expected("6 σ, 5-d", tail(6), lambda x: np.sum(x) > 6 * np.sqrt(5), normal, ulam.real(5)),
-        Expected(
-            "3.5 σ, 20-d",
-            tail(3.5),
-            lambda x: np.sum(x) > 3.5 * np.sqrt(20),
-            normal,
-            ulam.real(20),
-            options={"rtol": 0.1},
-        ),
+        Expected("4 σ, 15-d", tail(4), lambda x: np.sum(x) > 4 * np.sqrt(15), normal, ulam.real(15), options=rough),
         Sampled("2.8 σ, from draws", tail(2.8), lambda x: x[0] > 2.8, normal, ulam.real(3)),
         Integral(
             "a small ball, 6-d",

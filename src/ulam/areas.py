@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from ulam.core.domains import interval
 from ulam.core.errors import InputError, announce
 from ulam.core.estimate import Estimate, History
-from ulam.core.inputs import generator
+from ulam.core.inputs import check_size, generator
 from ulam.core.progress import Progress
 from ulam.core.space import Space
 from ulam.independent.methods import HitOrMiss, MeanValue
@@ -81,6 +81,7 @@ def _as_mask(mask: ArrayLike) -> np.ndarray:
         raise InputError(
             f"mask must be a boolean image, but is {image.dtype} of shape {image.shape}. Pass an array of pixels."
         )
+    check_size("mask", image.size, 1 << 34)
     if image.dtype != bool and not ((image == 0) | (image == image.max()) & (image > 0)).all():
         raise InputError(
             "mask must be boolean, or hold only 0 and one positive value, but it has others. Compare it with a "

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from ulam.core.domains import Domain, real
 from ulam.core.errors import InputError, Problem, announce
-from ulam.core.inputs import generator, real_array, whole_number
+from ulam.core.inputs import array_shape, generator, real_array, whole_number
 from ulam.core.sheets import Sheet, Shown
 from ulam.core.space import Space
 from ulam.exact.law import FiniteLaw, Law
@@ -102,7 +102,7 @@ class Distribution(Shown):
 
     def sample(self, shape: int | Sequence[int] = (), *, rng: Any = None) -> Any:
         """Independent draws."""
-        lengths = [whole_number("Each length in shape", length, least=0) for length in np.atleast_1d(shape).tolist()]
+        lengths = array_shape(shape)
         return self._law.sample(math.prod(lengths), generator(rng)).reshape(lengths)[()]
 
     def logpdf(self, x: ArrayLike) -> Any:

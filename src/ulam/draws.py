@@ -19,6 +19,7 @@ from ulam.io import containers, files, report
 from ulam.io.summary import Summary
 from ulam.mcmc.driver import Goal, check_room
 from ulam.runs.call import Call
+from ulam.runs.checkpoint import held
 from ulam.runs.constant import Constant, discrete_constant
 from ulam.runs.job import Job
 from ulam.runs.result import Result
@@ -164,7 +165,12 @@ class Draws(Mapping[str, np.ndarray], Shown):
         check_room(self._space, len(self._job.keys), ess=ess)
         # Tuning again would discard the draws, which only a run that has none can afford.
         goal = Goal(ess, remedies=not self._result.state["has_draws"] and self._job.warmup is None)
-        with Progress(progress) as bar, Call(self._job, goal, bar, deadline, may_start_over=False) as call:
+        job = self._job
+        with (
+            held(job.checkpoint),
+            Progress(progress) as bar,
+            Call(job, goal, bar, deadline, may_start_over=False) as call,
+        ):
             return Draws(call.run(self._result), call.job)
 
     def plot(self, kind: str | None = None, *, parameters: str | Sequence[str] | None = None) -> Figure:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ulam.core.errors import InputError
-from ulam.core.inputs import generator, number_between, real_array
+from ulam.core.inputs import array_shape, generator, number_between, real_array
 from ulam.core.sheets import Sheet, Shown
 from ulam.stats.shares import as_weights
 
@@ -97,12 +97,7 @@ class ECDF(Shown):
 
     def sample(self, shape: int | Sequence[int] = (), *, rng: Any = None) -> Any:
         """Draws from the data, with replacement."""
-        try:
-            return self.quantile(generator(rng).random(shape))
-        except (TypeError, ValueError) as error:
-            if isinstance(error, InputError):
-                raise
-            raise InputError(f"shape must be a whole number or several, but is {shape!r:.60}.") from None
+        return self.quantile(generator(rng).random(array_shape(shape)))
 
 
 def _numbers(name: str, value: Any) -> np.ndarray:

@@ -22,7 +22,7 @@ from ulam.mcmc.driver import Goal, check_room
 from ulam.mcmc.methods import SMC, Gibbs
 from ulam.mcmc.sampler import CHAINS
 from ulam.runs.call import Call
-from ulam.runs.checkpoint import Checkpoint
+from ulam.runs.checkpoint import Checkpoint, held
 from ulam.runs.choice import MOST_CHAINS, AnyMethod
 from ulam.runs.job import Job
 from ulam.targets.calls import Caller, Opaque
@@ -87,32 +87,33 @@ def sample(
     ess = number_between("ess", ess)
     draws = None if draws is None else whole_number("draws", draws)
     saver = None if checkpoint is None else Checkpoint(as_path("checkpoint", checkpoint))
-    earlier = saver.read() if saver else None
-    chains = earlier.setup["chains"] if earlier and chains is None else chains
-    job = job_for(
-        log_density,
-        space_for(log_density, space, method),
-        method=method,
-        init=init,
-        args=args,
-        kwargs=kwargs,
-        rng=rng,
-        workers=workers,
-        chains=chains,
-        device=device,
-    )
-    job = replace(
-        job,
-        warmup=None if warmup is None else whole_number("warmup", warmup, least=0),
-        thin=1 if thin is None else whole_number("thin", thin),
-        checkpoint=saver,
-    )
-    check_room(job.caller.user.space, CHAINS if job.has_spare_keys else len(job.keys), draws=draws, ess=ess)
-    if isinstance(method, SMC) and warmup is not None:
-        raise InputError("SMC takes as long to tune as it needs, so it has no use for warmup. Leave that out.")
-    goal = Goal(ess, draws, remedies=warmup is None)
-    with Progress(progress) as report, Call(job, goal, report, deadline) as call:
-        return Draws(call.run(earlier), call.job)
+    with held(saver):
+        earlier = saver.read() if saver else None
+        chains = earlier.setup["chains"] if earlier and chains is None else chains
+        job = job_for(
+            log_density,
+            space_for(log_density, space, method),
+            method=method,
+            init=init,
+            args=args,
+            kwargs=kwargs,
+            rng=rng,
+            workers=workers,
+            chains=chains,
+            device=device,
+        )
+        job = replace(
+            job,
+            warmup=None if warmup is None else whole_number("warmup", warmup, least=0),
+            thin=1 if thin is None else whole_number("thin", thin),
+            checkpoint=saver,
+        )
+        check_room(job.caller.user.space, CHAINS if job.has_spare_keys else len(job.keys), draws=draws, ess=ess)
+        if isinstance(method, SMC) and warmup is not None:
+            raise InputError("SMC takes as long to tune as it needs, so it has no use for warmup. Leave that out.")
+        goal = Goal(ess, draws, remedies=warmup is None)
+        with Progress(progress) as report, Call(job, goal, report, deadline) as call:
+            return Draws(call.run(earlier), call.job)
 
 
 def space_for(log_density: Any, description: Any, method: Any) -> Space:

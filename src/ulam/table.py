@@ -31,7 +31,7 @@ class Table(Shown):
     """
 
     def __init__(self, probabilities: ArrayLike, variables: Any, *, conditions: str | Iterable[str] = ()) -> None:
-        weights = as_weights("probabilities", probabilities)
+        weights = as_weights("probabilities", probabilities, _MOST_ENTRIES)
         self.variables = _variables(variables, weights.shape)
         self.conditions = self._names(conditions)
         if not self.conditions:

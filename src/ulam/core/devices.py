@@ -13,6 +13,7 @@ from ulam.core.inputs import check_device
 CROWD = 256  # From so many chains on, they are judged as many short ones.
 
 _device = ContextVar("device", default="cpu")
+_xla_process: dict[str, int] = {}
 
 
 def is_on_gpu() -> bool:
@@ -39,8 +40,18 @@ def on_device(name: Any) -> Iterator[None]:
         _device.reset(token)
 
 
+def check_xla() -> None:
+    """Call this before XLA is used. Its threads do not survive a fork, and it would wait for them for ever."""
+    if _xla_process.setdefault("id", os.getpid()) != os.getpid():
+        raise InputError(
+            "This call needs XLA, which cannot run in a process that was forked after it had been used. Start the "
+            "processes with multiprocessing.get_context('spawn') or 'forkserver'."
+        )
+
+
 def gpu_device() -> Any:
     """`ULAM_GPU=cpu` lets the processor stand in, to test this path where there is no GPU."""
+    check_xla()
     jax = import_module("jax")
     try:
         return jax.local_devices(backend="cpu" if os.environ.get("ULAM_GPU") == "cpu" else "cuda")[0]

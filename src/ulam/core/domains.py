@@ -12,7 +12,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ulam.core.errors import InputError
-from ulam.core.inputs import real_array, whole_number
+from ulam.core.inputs import check_size, real_array, whole_number
+
+MOST_NUMBERS = 1 << 24  # of a domain that a user makes
 
 
 class Domain(ABC):
@@ -361,13 +363,13 @@ def interval(low: ArrayLike, high: ArrayLike, *shape: int) -> Domain:
 def simplex(k: int) -> Domain:
     """`k` positive shares that sum to 1. The density is with respect to the first `k - 1`."""
     k = whole_number("The number of shares of a simplex", k, least=2)
-    return Simplex((k,), k - 1, spelled("simplex", k))
+    return Simplex(_shape((k,)), k - 1, spelled("simplex", k))
 
 
 def ordered(k: int) -> Domain:
     """`k` real numbers in increasing order."""
     k = whole_number("The length of an ordered vector", k)
-    return Ordered((k,), k, spelled("ordered", k))
+    return Ordered(_shape((k,)), k, spelled("ordered", k))
 
 
 def circle(*shape: int) -> Domain:
@@ -383,7 +385,7 @@ def integers(k: int, *shape: int) -> Domain:
 
 
 def _interval(low: ArrayLike, high: ArrayLike, lengths: tuple[Any, ...], text: str) -> Domain:
-    bounds, shape = [real_array("A bound", bound) for bound in (low, high)], _shape(lengths)
+    bounds, shape = [real_array("A bound", bound, MOST_NUMBERS) for bound in (low, high)], _shape(lengths)
     try:
         shape = shape or np.broadcast_shapes(*(bound.shape for bound in bounds))
         lows, highs = (np.broadcast_to(bound, shape) for bound in bounds)
@@ -398,7 +400,9 @@ def _interval(low: ArrayLike, high: ArrayLike, lengths: tuple[Any, ...], text: s
 def _shape(lengths: tuple[Any, ...]) -> tuple[int, ...]:
     if len(lengths) == 1 and isinstance(lengths[0], tuple):
         (lengths,) = lengths
-    return tuple(whole_number("Each length in a domain's shape", length) for length in lengths)
+    shape = tuple(whole_number("Each length in a domain's shape", length) for length in lengths)
+    check_size("A domain", math.prod(shape), MOST_NUMBERS)
+    return shape
 
 
 def spelled(name: str, *arguments: Any) -> str:

@@ -63,8 +63,22 @@ def check_takes(name: str, function: Any, takes: tuple[str, ...]) -> None:
         raise InputError(f"{name} must be a function of ({', '.join(takes)}), but is {function!r}.") from None
 
 
-def real_array(name: str, value: Any) -> np.ndarray:
+def check_size(name: str, numbers: int, most: int = 1 << 30) -> int:
+    if numbers > most:
+        raise InputError(f"{name} may have at most {most:,} numbers, but would have {numbers:,}. Take it in parts.")
+    return numbers
+
+
+def array_shape(shape: Any) -> list[int]:
+    """Of an array of draws."""
+    lengths = [whole_number("Each length in shape", length, least=0) for length in np.atleast_1d(shape).tolist()]
+    check_size("An array of draws", math.prod(lengths))
+    return lengths
+
+
+def real_array(name: str, value: Any, most: int = 1 << 30) -> np.ndarray:
     """A float64 copy of `value`."""
+    check_size(name, value.size if isinstance(value, np.ndarray) else 1, most)
     try:
         return np.asarray(value).astype(float, casting="same_kind")
     except TypeError, ValueError:

@@ -1,4 +1,4 @@
-"""Ctrl-C that a bare `except:` in the user's function cannot swallow."""
+"""Ctrl-C that a bare `except:` in the user's function cannot swallow, and that waits for work which must not break off."""
 
 import signal
 import threading
@@ -27,6 +27,22 @@ def noted() -> Iterator[None]:
     finally:
         signal.signal(signal.SIGINT, signal.default_int_handler)
         _pending.flag = False
+
+
+@contextmanager
+def deferred() -> Iterator[None]:
+    """Ctrl-C takes effect once the block is over."""
+    handler, signals = signal.getsignal(signal.SIGINT), []
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    signal.signal(signal.SIGINT, lambda *details: signals.append(details))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    if signals:
+        handler(*signals[0])
 
 
 def check() -> None:

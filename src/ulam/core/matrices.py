@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ulam.core.domains import Domain, spelled
-from ulam.core.inputs import whole_number
+from ulam.core.domains import MOST_NUMBERS, Domain, spelled
+from ulam.core.inputs import check_size, whole_number
 
 _SLACK = 1e-3  # in a matrix that was typed
 
@@ -82,4 +82,5 @@ def correlation(k: int, *, cholesky: bool = False) -> Domain:
     The density is with respect to the entries below the diagonal.
     """
     k = whole_number("The order of a correlation matrix", k, least=2)
+    check_size("A domain", k * k, MOST_NUMBERS)
     return Correlation(k, bool(cholesky), spelled("correlation", k, *["cholesky=True"] * bool(cholesky)))

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ulam.core.domains import Domain, Integers, Interval, Plain, interval, real
+from ulam.core.domains import MOST_NUMBERS, Domain, Integers, Interval, Plain, interval, real
 from ulam.core.errors import InputError
-from ulam.core.inputs import real_array
+from ulam.core.inputs import check_size, real_array
 
 Point = dict[str, Any]
 
@@ -233,6 +233,7 @@ def describe(point: Point, digits: int = 6) -> str:
 
 
 def _start(name: str, item: Any) -> np.ndarray:
+    check_size(name, item.size if isinstance(item, np.ndarray) else 1, MOST_NUMBERS)
     try:
         return real_array(name, item)
     except InputError:

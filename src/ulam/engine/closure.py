@@ -31,6 +31,7 @@ class Closure(NamedTuple):
     may_jump: bool  # whether it compares or rounds anything
     work: int  # roughly, the operations of one call
     widest: int = 0  # as `Graph` has it
+    length: int = 0  # in equations
 
     def same_as(self, other: Closure) -> bool:
         return self.key == other.key and all(
@@ -72,7 +73,16 @@ def close(function: Callable[..., Any], *examples: Any) -> Closure:
     primitives = {equation.primitive for equation in graph.equations}
     loops, jumps = (not primitives.isdisjoint(kinds) for kinds in (_CONTROL_FLOW, _CONTROL_FLOW | _JUMPS))
     sizes = (v.aval.size * e.params.get("length", 1) for e in jaxpr.eqns for v in (*e.invars, *e.outvars))
-    return Closure((graph.key, optional), apply, (np.array(floats), *arrays), loops, jumps, sum(sizes), graph.widest)
+    return Closure(
+        (graph.key, optional),
+        apply,
+        (np.array(floats), *arrays),
+        loops,
+        jumps,
+        sum(sizes),
+        graph.widest,
+        len(equations),
+    )
 
 
 def _optional(jaxpr: Any) -> frozenset[int]:

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from ulam.core.devices import check_xla
 from ulam.core.threads import in_parallel, shares
 
 # Batches are padded to whole blocks, so that one compiled program serves every batch size and thread count.
@@ -25,6 +26,7 @@ class Runner:
     def __call__(
         self, shared: list[Any], own: list[Any], is_brief: bool = False, rows: int | None = None
     ) -> list[np.ndarray]:
+        check_xla()
         count = len(own[0])
         size = _BLOCK if count >= 4 * _BLOCK else 1
         with jax.enable_x64(True):

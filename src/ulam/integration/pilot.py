@@ -51,6 +51,11 @@ class Pilot:
             self._integrand.allowance = math.inf, math.inf
         return self._best()
 
+    @property
+    def worth(self) -> float:
+        """The most effective points of any trial that hides nothing. The quickest need not have the most."""
+        return max((trial.sample.worth[0] for trial in self._trials if not self._hides(trial)), default=0.0)
+
     def estimate(self, known: Chart | None = None) -> Estimate:
         """Under the best rule. The winner among several looks better than it is, so its points are then discarded."""
         best = self.choose(known)

@@ -23,8 +23,8 @@ _GOOD_FIT = 0.4  # effective points a point; with fewer, the chart may well have
 
 def _charted(alone: Integrand, goal: Goal, rng: np.random.Generator) -> Run | None:
     """A trial of the density by itself, if some chart fits it."""
-    first = Pilot(alone, goal, rng).choose()
-    worth, space = first.sample.worth[0], alone.space
+    first = (pilot := Pilot(alone, goal, rng)).choose()
+    worth, space = max(first.sample.worth[0], pilot.worth), alone.space
     # On a box the chart's even share leaves nothing out, so a poorer fit will do.
     fits = worth > (_GOOD_FIT * len(first.sample.u) if space.box is None else 100) and alone.problems.keys() <= {"nan"}
     return first if (fits if space.size > 1 else worth) else None

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ulam.core.errors import InputError
+from ulam.core.devices import check_xla
 from ulam.core.recent import Recent
 from ulam.core.space import Space
 from ulam.targets.pointwise import Pointwise
@@ -65,6 +66,7 @@ class Surface:
             return jax.jacrev(slope, has_aux=True)(free)
 
         try:
+            check_xla()
             with jax.enable_x64(True):
                 hessian, (own, gradient) = _compiled.get((closure.key, space.key), lambda: jax.jit(all_three))(
                     closure.data, free

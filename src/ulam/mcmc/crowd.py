@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ulam.core.devices import gpu_device, is_on_gpu
+from ulam.core.devices import check_xla, gpu_device, is_on_gpu
 from ulam.core.space import Space
 from ulam.mcmc import nuts
 from ulam.mcmc.hamiltonian import Hamiltonian, statistics
@@ -31,6 +31,7 @@ class Crowd(Hamiltonian):
     """If it `may_stride`, it keeps about one draw for each effective one. More would only have to be stored."""
 
     def __init__(self, density: Density, method: NUTS, may_give_up: bool, may_stride: bool) -> None:
+        check_xla()
         super().__init__(density, method, may_give_up)
         self._all, self._may_stride = Trajectories(density, _CAPACITY), may_stride
         self._kept = density.kernel("kept", lambda: jax.jit(partial(_kept, density.space), static_argnums=0))

@@ -143,6 +143,7 @@ class Driver:
 
     def _advance(self, most: int) -> tuple[Any, Chunk]:
         """Make up to `most` transitions: few enough to stay responsive. How many never changes the result."""
+        interrupts.check()
         began = time.monotonic()
         if began > self.deadline and self.run.latest:
             raise _OutOfTime

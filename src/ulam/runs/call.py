@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ulam.core import interrupts
 from ulam.core.devices import CROWD, is_on_gpu, on_device
 from ulam.core.errors import InputError, Problem
 from ulam.core.estimate import Estimate
@@ -302,9 +303,10 @@ class Call:
         fits_python = not isinstance(self.job.method, NUTS) and density.space.size <= LARGEST
         if "mismatch" in kinds and fits_python and self.may_start_over and not kinds.keys() & {"time", "interrupted"}:
             raise Detour(route._replace(why_python=kinds["mismatch"].removesuffix(MISMATCH_ADVICE)))
-        final = result(problems)
-        if checkpoint:
-            final.save(checkpoint.path)
+        with interrupts.deferred():
+            final = result(problems)
+            if checkpoint:
+                final.save(checkpoint.path)
         return final
 
     def _result(self, driver: Driver, method: AnyMethod, route: Route, problems: tuple[Problem, ...]) -> Result:

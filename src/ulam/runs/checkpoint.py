@@ -1,7 +1,8 @@
 """Save a run as it goes, and tell whether a saved run is the one that a call asks for."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,29 @@ class Checkpoint:
             result().save(self.path)
             now = time.monotonic()
             self._due = now + max(_LEAST_SECONDS, 0 if is_first else _WORK_A_WRITE * (now - began))
+
+
+@contextmanager
+def held(checkpoint: Checkpoint | None) -> Iterator[None]:
+    """One run at a time. The system drops the lock of a process that is killed."""
+    if not checkpoint:
+        yield
+        return
+    from filelock import FileLock, Timeout
+
+    path = checkpoint.path.with_name(f".{checkpoint.path.name:.200}.lock")
+    try:
+        lock = FileLock(path).acquire(blocking=False)
+    except Timeout:
+        raise InputError(
+            f"Another run is using the checkpoint {checkpoint.path}. Wait for it to end, or name another file."
+        ) from None
+    with lock:
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                path.unlink()
 
 
 def check_setup(saved: dict[str, Any], asked: dict[str, Any], where: str) -> None:

@@ -16,8 +16,8 @@ def is_whole_of_one(shares: np.ndarray) -> bool:
     )
 
 
-def as_weights(name: str, value: Any) -> np.ndarray:
-    weights = real_array(name, value)
+def as_weights(name: str, value: Any, most: int = 1 << 30) -> np.ndarray:
+    weights = real_array(name, value, most)
     if not weights.size:
         raise InputError(f"{name} must hold some numbers, but is empty.")
     if (is_bad := ~((weights >= 0) & (weights < np.inf))).any():

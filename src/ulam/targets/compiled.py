@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ulam.core.devices import check_xla
 from ulam.core.errors import Problem
 from ulam.core.recent import Recent
 from ulam.core.space import Point, Space, describe
@@ -176,6 +177,7 @@ class Compiled(Density):
         is_pure = isinstance(self.user.function, InJax)
         if not (self._trace.written_in_jax and (is_pure or self._closure.has_control_flow)):
             return self.answer
+        check_xla()
         integers = hash(tuple(array.tobytes() for array in self.data if array.dtype.kind in "iu"))
 
         def on_xla(point: Point) -> Witness:

@@ -19,8 +19,8 @@ from ulam.targets.terrain import Terrain
 
 _SIZES = range(3, 13)  # In a plane, a law's wide part reaches any arm. In more dimensions, the climb costs too much.
 _CLOSE_FIT = 0.45  # the deviation of log f / q among the draws
-_SELDOM = 6.0  # the log of f / q, over its usual value
-_LEAST_SHARE = 2e-3  # of the mass, around a summit
+_SELDOM = 5.0  # the log of f / q, over its usual value
+_LEAST_SHARE = 5e-3  # of the mass, around a summit
 
 
 def uncovered(
@@ -49,7 +49,8 @@ def uncovered(
     guided = log_q(points := mean + summits.centre @ factor.T)
     weights = (summits.height - guided) / 2
     masses = weights + guided + np.linalg.slogdet(factor @ summits.frame)[1] + size / 2 * math.log(4 * math.pi)
-    return points[(weights > _SELDOM) & (masses > math.log(_LEAST_SHARE))]
+    # The further a summit lies beyond the law, the more of the arm lies before it.
+    return points[(weights > _SELDOM) & (masses + weights / 5 > math.log(_LEAST_SHARE))]
 
 
 def problems(density: Density, points: np.ndarray) -> list[Problem]:

@@ -18,6 +18,7 @@ from ulam.core.origins import is_installed
 
 _PATHS = str(Path(__file__).with_name("paths.py"))
 _MOST_FORKS = 400  # on one path
+_LONGEST = 50_000
 _HARMLESS = (StopIteration, GeneratorExit, ImportError, KeyError)
 
 
@@ -62,6 +63,11 @@ class Record:
             walk.forks.append((condition, outcome))
             walk.known[id(identity)] = identity, outcome
         return walk.known[id(identity)][1]
+
+    def check_length(self, operations: int) -> None:
+        if operations > _LONGEST:
+            self.is_too_large = True
+            escape(f"has more than {_LONGEST:,} operations, which would take many minutes to compile")
 
     def watch(self, code: CodeType) -> None:
         """Note the exceptions that reach this code, which has a handler: tracing may be their only cause."""

@@ -70,6 +70,12 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, perio
     return jnp.where(x > xp[last], fp[last] if right is None else right, value)
 
 
+def _searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Array:
+    """JAX's own gives its integers a derivative, on which later gradients fail."""
+    a, v = (lax.stop_gradient(jnp.asarray(x)) for x in (a, v))
+    return jnp.searchsorted(a, v, side, sorter, method="compare_all" if len(a) <= 64 else "scan").astype(int)
+
+
 def _horner(x: Any, lowest_first: Any) -> Array:
     x = jnp.asarray(x)
     return reduce(lambda total, term: total * x + term, list(lowest_first)[::-1], jnp.zeros(x.shape))
@@ -79,6 +85,7 @@ TABLE: dict[tuple[str | None, str], Callable[..., Any]] = {
     ("numpy", "logaddexp"): logaddexp,
     **{("numpy", name): lambda x, dtype=None, **_: jnp.asarray(x, dtype) for name in ("asarray", "asanyarray")},
     ("numpy", "interp"): _interp,
+    ("numpy", "searchsorted"): _searchsorted,
     ("numpy.polynomial.polynomial", "polyval"): _horner,
     **{("numpy.linalg", name): getattr(linear_algebra, name) for name in ("inv", "solve", "det", "slogdet")},
     **{

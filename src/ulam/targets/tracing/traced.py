@@ -74,6 +74,7 @@ def _apply(
     is_shared = attempt.results and (attempt.walks > 1 or not any(isinstance(x, float) for x in operands))
     if not (known := is_shared and attempt.results and attempt.results.get(key)):
         attempt.new_operations += 1
+        attempt.check_length(attempt.new_operations)
         array, form, note = None if options else shortcut(name, operands), None, bounds.BLANK
         array = in_full_width(name, in_jax, operands, options) if array is None else array
         if isinstance(array, jax.Array) and options.keys() <= {"dtype"}:
