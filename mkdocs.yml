@@ -12,4 +12,4 @@ nav:
   - Topics:
       [sampling.md, methods.md, distributions.md, integrals.md, evidence.md, discrete.md, denoising.md, filters.md,
        chains.md, information.md, fitting.md, gpu.md]
-  - About: [limits.md, benchmarks.md, reference.md, architecture.md]
+  - About: [trust.md, limits.md, benchmarks.md, reference.md, architecture.md]

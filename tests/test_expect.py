@@ -117,3 +117,13 @@ def test_the_budget():
     with pytest.warns(ulam.ReliabilityWarning, match="times the tolerance"):
         estimate = ulam.expect(lambda x: x * x, normal, ulam.real(12), rtol=1e-4, max_evaluations=10**6, rng=1)
     assert estimate.evaluations <= 1.1e6
+
+
+def test_a_rare_event_in_twenty_dimensions(assert_right):
+    chance = ulam.expect(lambda x: np.sum(x) > 5 * np.sqrt(20), lambda x: -x @ x / 2, ulam.real(20), rtol=0.05, rng=1)
+    assert_right(chance, 2.8665157e-7, 1.5e-8)
+
+
+def test_a_function_of_one_sign_meets_its_relative_tolerance(assert_right):
+    chance = ulam.expect(lambda x: x[0] > 3, lambda x: -x @ x / 2, ulam.real(2), method=ulam.NUTS(), rtol=0.1, rng=1)
+    assert_right(chance, 1.349898e-3, 0.1 * chance.value)

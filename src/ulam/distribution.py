@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from ulam.core.domains import Domain, real
 from ulam.core.errors import InputError, Problem, announce
-from ulam.core.inputs import array_shape, generator, real_array, whole_number
+from ulam.core.inputs import array_shape, generator, real_array
 from ulam.core.sheets import Sheet, Shown
 from ulam.core.space import Space
 from ulam.exact.law import FiniteLaw, Law

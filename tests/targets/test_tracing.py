@@ -194,3 +194,42 @@ def test_tracing_leaves_the_libraries_and_the_data_alone():
     compiled(mixes_jax_and_numpy)
     assert (np.log, np.array, jax.config.jax_enable_x64, np.geterr()) == before[:4]
     np.testing.assert_array_equal(y, before[4])
+
+
+TABLE = np.array([3, 1, 4])
+
+
+def write_astray(v):
+    v[(v[0] > 0) * 7] = 1.0
+    return v.sum()
+
+
+@pytest.mark.parametrize("function", [lambda v: v[1] * TABLE[(v[0] > 0) * 7], write_astray])
+def test_a_computed_index_out_of_range_gives_nan(function):
+    values = compiled(function).values(np.array([[-1.0, 2, 0, 0], [1, 2, 0, 0]]))
+    np.testing.assert_equal(values, [function(np.array([-1.0, 2, 0, 0])), np.nan])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda v: np.mean(v[:3] > 0) + np.exp((v[0] > 0).astype(np.int32)),
+        lambda v: np.cumsum((v > 0).astype(np.uint8) * np.uint8(200)) @ v,
+        lambda v: np.linalg.cholesky(np.tril(np.outer(v, v)) + np.eye(4)).sum(),
+        lambda v: scipy.linalg.cholesky(np.triu(np.outer(v, v)) + np.eye(4)).sum(),
+        lambda v: np.linalg.eigvalsh(np.tril(np.outer(v, v)))[-1],
+        lambda v: abs(np.searchsorted([0, 1], v)) @ v,
+    ],
+)
+def test_where_jax_s_namesake_differs(function):
+    point = np.array([0.3, -0.7, 1.1, 0.5])
+    (value,), (gradient,) = compiled(function).evaluate(point[None])
+    assert value == pytest.approx(function(point), rel=1e-13)
+    rises = [function(point + h) - function(point - h) for h in 1e-5 * np.eye(4)]
+    np.testing.assert_allclose(gradient, np.array(rises) / 2e-5, rtol=1e-4, atol=1e-5)
+
+
+def test_a_vast_loop_is_left_to_python(monkeypatch):
+    monkeypatch.setattr("ulam.targets.tracing.record._LONGEST", 500)
+    user = UserFunction("f", lambda v: sum(np.cos(v[0] - each) for each in y), Space(ulam.real(4)))
+    assert "more than 500 operations" in trace_density(user).obstacle

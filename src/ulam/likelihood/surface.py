@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ulam.core.errors import InputError
 from ulam.core.devices import check_xla
+from ulam.core.errors import InputError
 from ulam.core.recent import Recent
 from ulam.core.space import Space
 from ulam.targets.pointwise import Pointwise

@@ -187,7 +187,11 @@ class Sequential:
         if is_over and not self._has_gradient and stack.laws.shears.shift.any():
             mixture, rows = self._mixture(state), weights.in_order(harvest.log_weight, 2048, rng)
             found = arms.uncovered(
-                self.density, lambda x: weights.log_sums(mixture.logs(x)), harvest.position[rows], harvest.lp[rows]
+                self.density,
+                lambda x: weights.log_sums(mixture.logs(x)),
+                harvest.position[rows],
+                harvest.lp[rows],
+                arms.LOST,
             )
             state = state._replace(arms=found)
         return state._replace(plan=state.plan.then("", 0) if is_over else state.plan.then("fit", 1))

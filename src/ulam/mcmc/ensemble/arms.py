@@ -17,16 +17,17 @@ from ulam.integration.climbing import Cloud, climb
 from ulam.targets.density import Density
 from ulam.targets.terrain import Terrain
 
-_SIZES = range(3, 13)  # In a plane, a law's wide part reaches any arm. In more dimensions, the climb costs too much.
+_SIZES = range(2, 13)  # In more dimensions, the climb costs too much.
 _CLOSE_FIT = 0.45  # the deviation of log f / q among the draws
-_SELDOM = 5.0  # the log of f / q, over its usual value
+# Logs of f / q over its usual value, at which a place is worth a better law, and at which it is as good as lost.
+STICKY, LOST = 3.0, 5.0
 _LEAST_SHARE = 5e-3  # of the mass, around a summit
 
 
 def uncovered(
-    density: Density, log_q: Callable[[np.ndarray], np.ndarray], draws: np.ndarray, lp: np.ndarray
+    density: Density, log_q: Callable[[np.ndarray], np.ndarray], draws: np.ndarray, lp: np.ndarray, seldom: float
 ) -> np.ndarray:
-    """A point in each, given rows of `draws` and their log densities."""
+    """A point in each that is this `seldom` reached, given rows of `draws` and their log densities."""
     if (
         (size := draws.shape[1]) not in _SIZES
         or density.is_noisy
@@ -50,7 +51,7 @@ def uncovered(
     weights = (summits.height - guided) / 2
     masses = weights + guided + np.linalg.slogdet(factor @ summits.frame)[1] + size / 2 * math.log(4 * math.pi)
     # The further a summit lies beyond the law, the more of the arm lies before it.
-    return points[(weights > _SELDOM) & (masses + weights / 5 > math.log(_LEAST_SHARE))]
+    return points[(weights > seldom) & (masses + weights / 5 > math.log(_LEAST_SHARE))]
 
 
 def problems(density: Density, points: np.ndarray) -> list[Problem]:

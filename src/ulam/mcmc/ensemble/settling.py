@@ -15,7 +15,7 @@ from ulam.stats.diagnostics import diagnose
 from ulam.targets.density import Density
 
 FIRST_SHARES = np.where(KINDS == Kind.FRESH, 0.6, 0.4 / (len(KINDS) - 1))
-_FIRST_WINDOW, _MOST_WINDOWS, _MOST_OUTINGS = 12, 16, 1
+_FIRST_WINDOW, _MOST_WINDOWS, _MOST_OUTINGS = 12, 16, 2
 _MOST_DRAWS, _MOST_IN_MEMORY = 8192, 1 << 20
 
 
@@ -67,7 +67,7 @@ def learn(density: Density, chains: Chains, window: Chunk, walks_only: bool) -> 
     is_mixed = spread_between(np.dstack([draws, lp]) if np.ptp(lp) > 1e-9 else draws) < 1
     efficiency = _efficiency(draws) if is_mixed else 0.0
 
-    flexible = not walks_only and (efficiency < good_enough or old.parts.count > 2)
+    flexible = not walks_only and (efficiency < good_enough or old.parts.count > 2 or chains.outings > 0)
     both = np.concatenate([chains.memory.draws, draws], axis=1) if is_mixed or chains.rounds > 4 else draws
     is_open = np.mean(window.stats["_value"] > lp.min() - 1e6) > 0.97
     guide = guides.fit(
@@ -87,21 +87,22 @@ def learn(density: Density, chains: Chains, window: Chunk, walks_only: bool) -> 
         np.isfinite(new).sum() <= np.isfinite(was).sum() for new, was in zip(guide.edges[:2], old.edges[:2])
     )
     is_last = plan.end == plan.limit or (plan.limit < 0 and (is_enough or chains.rounds >= _MOST_WINDOWS))
-    if is_last and (guide.bends.count or chains.outings):
-        chains = chains._replace(arms=_arms(density, guide, draws, lp))
-        if len(chains.arms) and plan.limit < 0 and chains.outings < _MOST_OUTINGS:
+    if is_last and not walks_only:
+        may_go = plan.limit < 0 and chains.outings < _MOST_OUTINGS
+        chains = chains._replace(arms=_arms(density, guide, draws, lp, arms.STICKY if may_go else arms.LOST))
+        if len(chains.arms) and may_go:
             chains, is_last = _sent_out(density, chains), False
     settings = Settings(guide, shares(memory.travel, walks_only, is_last))
     chains = chains._replace(memory=memory, settings=settings, efficiency=efficiency)
     return _frozen(chains) if is_last else _window(chains, plan.length * 3 // 2)
 
 
-def _arms(density: Density, guide: Guide, draws: np.ndarray, lp: np.ndarray) -> np.ndarray:
+def _arms(density: Density, guide: Guide, draws: np.ndarray, lp: np.ndarray, seldom: float) -> np.ndarray:
     def log_q(x: np.ndarray) -> np.ndarray:
         return density.kernel("guide", lambda: Batched(log_guide, guide, x, alone=np.inf))(guide, x)
 
     some = np.s_[:, :: -(-lp.size // _MOST_DRAWS)]
-    return arms.uncovered(density, log_q, np.concatenate(draws[some]), lp[some].ravel())
+    return arms.uncovered(density, log_q, np.concatenate(draws[some]), lp[some].ravel(), seldom)
 
 
 def _sent_out(density: Density, chains: Chains) -> Chains:
