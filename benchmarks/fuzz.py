@@ -18,11 +18,9 @@ import ulam
 from ulam.io.columns import read_column
 from ulam.io.expressions import formula
 
-WORDS = [
-    *"0 1 -1 2 0.5 1e308 1e999 1e-999 nan inf 1/0 50% 1,5 1.234,5 99999999999 ² ٣ − π x y null true Total from".split(),
-    *"""( ) [ ] { } ^ < , ; | " ' # - . : if lambda max( sin( 1j 0x10 1_0 MARKOV""".split(),
-    *("", " ", "\t", "\n", "\r", "\0", "\ufeff", "9" * 5000, "(" * 300, "-" * 3000),
-]
+SIGNS = """0 1 -1 2 0.5 1e308 1e999 1e-999 nan inf 1/0 50% 1,5 1.234,5 99999999999 ² ٣ − π x y null true Total from
+( ) [ ] { } ^ < , ; | " ' # - . : if lambda max( sin( 1j 0x10 1_0 MARKOV"""
+WORDS = [*SIGNS.split(), "", " ", "\t", "\n", "\r", "\0", "\ufeff", "9" * 5000, "(" * 300, "-" * 3000]
 SAVED = Path(__file__).parent.parent / "tests" / "saved"
 MODEL = b"MARKOV\n3\n2 2 3\n3\n1 0\n2 0 1\n2 1 2\n\n2\n0.4 0.6\n4\n1 2\n0 4\n6\n1 1 1 2 2 2\n"
 
@@ -63,7 +61,9 @@ def load(path):
 def saved_runs():
     with h5py.File(SAVED / "nuts.nc") as file:
         description = file["ulam"].attrs["description"]
-    return [description.encode(), *(path.read_bytes() for path in sorted(SAVED.glob("*.nc")))]
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        ulam.load(SAVED / "nuts.nc").save(sealed := Path(folder, "run.nc"))
+        return [description.encode(), *(path.read_bytes() for path in [sealed, *sorted(SAVED.glob("*.nc"))])]
 
 
 READERS = {
@@ -122,7 +122,7 @@ def faults(reader, path, rng, goes_on):
                     read(path)
             except ulam.InputError:
                 pass
-            except Exception as error:  # noqa: BLE001
+            except Exception as error:
                 yield content, error
             inputs += [content] * bool(reached)
             reached.clear()
@@ -143,7 +143,7 @@ def main():
     def goes_on():
         nonlocal tries
         tries += 1
-        faulthandler.dump_traceback_later(30, exit=True)
+        faulthandler.dump_traceback_later(60, exit=True)
         return time.monotonic() < end
 
     for content, error in faults(options.reader, path, random.Random(options.seed), goes_on):

@@ -50,6 +50,7 @@ CASES = {
     "numbers in a space": lambda: ulam.sample(normal, ulam.real(10**9)),
     "numbers in a start": lambda: ulam.sample(normal, vast(0.0, 10**9)),
     "numbers in an interval": lambda: ulam.integrate(normal, ulam.interval(0, 1, 10**5, 10**5)),
+    "numbers of bounds": lambda: ulam.interval(np.zeros((5000, 1)), np.ones(5000)),
     "numbers in a simplex": lambda: ulam.sample(normal, ulam.simplex(10**9)),
     "whole numbers in a space": lambda: ulam.sample(normal, ulam.integers(2, 10**9)),
     "dimensions of a run": lambda: ulam.sample(normal, ulam.real(5 * 10**6)),

@@ -65,7 +65,7 @@ def function_of(lines, names, data):
 
 
 def program(rng, point):
-    """A function, its source, and whether it rounds to single precision. It grows by lines that NumPy accepts at this point."""
+    """A function that NumPy accepts at this point, its source, and whether it rounds to single precision."""
     lines, names, data, length = [], ["x"], {"types": (types := set())}, rng.integers(2, 8)
     lengths = [*point.shape, *point.shape, *rng.choice(LENGTHS, 2)]
 
@@ -113,7 +113,10 @@ def compare(seed):
         model = Model(closure, space)
         first = Batched(model.value_and_gradient, *arguments, engine="lanes")
         kernels = first, first if first.engine == "xla" else Batched(model.value_and_gradient, *arguments, engine="xla")
-        fault = _fault(f, points, [kernel(*arguments) for kernel in kernels], is_single)
+        try:
+            fault = _fault(f, points, [kernel(*arguments) for kernel in kernels], is_single)
+        except np.linalg.LinAlgError:  # NumPy has no answer to compare with.
+            return "singular", ""
     return kernels[0].engine, fault and f"seed {seed}: {fault}, at x of shape {points.shape[1:]} in\n{source}"
 
 
@@ -155,7 +158,7 @@ if __name__ == "__main__":
     for seed in range(options.first, options.first + options.count):
         try:
             engine, fault = compare(seed)
-        except Exception as error:  # noqa: BLE001
+        except Exception as error:
             engine, fault = "failed", f"seed {seed}: {error!r:.500}"
         counts.update([engine, *["mismatches"] * bool(fault)])
         if fault:

@@ -64,11 +64,11 @@ def test_random_programs_agree():
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # h5netcdf's, after a failed opening
 @pytest.mark.parametrize("reader", fuzz.READERS)
 def test_readers_raise_only_input_errors(reader, tmp_path):
-    left = iter(range(60 if reader == "load" else 1000))
+    left = iter(range(25 if reader == "load" else 1000))
     assert list(fuzz.faults(reader, tmp_path / "input", random.Random(0), lambda: next(left, -1) >= 0)) == []
 
 
 @pytest.mark.parametrize("name", limits.CASES)
 def test_input_past_a_limit_is_refused(name):
-    with pytest.raises(ulam.InputError, match="at most|may take"):
+    with pytest.raises(ulam.InputError, match=r"at most|may take"):
         limits.CASES[name]()

@@ -127,3 +127,24 @@ def test_a_rare_event_in_twenty_dimensions(assert_right):
 def test_a_function_of_one_sign_meets_its_relative_tolerance(assert_right):
     chance = ulam.expect(lambda x: x[0] > 3, lambda x: -x @ x / 2, ulam.real(2), method=ulam.NUTS(), rtol=0.1, rng=1)
     assert_right(chance, 1.349898e-3, 0.1 * chance.value)
+
+
+def either(x):
+    return (x[0] > 5) | (np.sum(x[1:]) < -5 * np.sqrt(len(x) - 1))
+
+
+def test_a_rare_event_with_two_regions(assert_right):
+    assert_right(ulam.expect(either, normal, ulam.real(8), rtol=0.05, rng=1), 2 * stats.norm.sf(5), 3e-8)
+    with pytest.warns(ulam.ReliabilityWarning):
+        assert "rare_event" in dict(ulam.expect(either, normal, ulam.real(24), max_evaluations=1e6, rng=1).problems)
+
+
+def test_a_rare_event_that_is_neither_0_nor_1(assert_right):
+    loss = ulam.expect(lambda x: np.where(x[0] > 4.5, -1e6, 2.0), normal, ulam.real(11), atol=0.1, rng=1)
+    assert_right(loss, 2 - (1e6 + 2) * stats.norm.sf(4.5), 0.1)
+
+
+def test_an_index_out_of_range_raises_whatever_the_type_of_the_result():
+    table = np.array([1, 2, 3])
+    with pytest.raises(IndexError):
+        ulam.expect(lambda x: table[np.searchsorted(np.array([-1, 0, 2.5]), x[0])], normal, ulam.real(3), rng=1)

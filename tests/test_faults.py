@@ -51,9 +51,10 @@ def test_a_checkpoint_of_the_first_format_is_carried_on(tmp_path):
     np.testing.assert_array_equal(longer["total"][:, :20], ulam.load(SAVED / "nuts.nc")["total"])
 
 
-def test_one_changed_bit_is_noticed_and_the_file_left_alone(tmp_path):
+@pytest.mark.parametrize("padding", [b"", b"\n", bytes(4096)], ids=len)
+def test_one_changed_bit_is_noticed_and_the_file_left_alone(padding, tmp_path):
     (draws := run(draws=50)).save(path := tmp_path / "run.nc")
-    content = bytearray(path.read_bytes())
+    content = bytearray(path.read_bytes() + padding)
     content[content.index(draws["x"][3, 7].tobytes())] ^= 1
     path.write_bytes(content)
     for act in (ulam.load, lambda path: run(checkpoint=path)):
@@ -132,3 +133,9 @@ assert "spawn" in in_child(on_xla, 0)
 def test_a_fork_after_use_works_or_says_why_not():
     done = subprocess.run([sys.executable, "-c", FORKS], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
+
+
+def test_extending_old_draws_leaves_a_longer_checkpoint_alone(tmp_path):
+    old = run(checkpoint=(path := tmp_path / "run.nc"))
+    longer = run(checkpoint=path, ess=20_000)
+    assert old.extend(ess=4000)["x"].size < longer["x"].size == ulam.load(path)["x"].size

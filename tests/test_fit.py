@@ -1,3 +1,4 @@
+import math
 import pickle
 
 import numpy as np
@@ -237,3 +238,8 @@ def parabola(m):
 def test_a_fit_can_be_pickled():
     copy = pickle.loads(pickle.dumps(ulam.fit(parabola, {"m": ulam.real()})))
     assert copy.interval("m") == pytest.approx((1 - 1.959964, 1 + 1.959964))
+
+
+@pytest.mark.parametrize("log", [math.log, lambda x: math.log1p(x - 1)])
+def test_a_step_beyond_the_domain_of_a_math_function(log):
+    assert ulam.fit(lambda x: 3 * log(x) - 100 * x, ulam.real()).values["x"] == pytest.approx(0.03)

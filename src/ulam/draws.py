@@ -19,7 +19,7 @@ from ulam.io import containers, files, report
 from ulam.io.summary import Summary
 from ulam.mcmc.driver import Goal, check_room
 from ulam.runs.call import Call
-from ulam.runs.checkpoint import held
+from ulam.runs.checkpoint import Checkpoint, held
 from ulam.runs.constant import Constant, discrete_constant
 from ulam.runs.job import Job
 from ulam.runs.result import Result
@@ -166,12 +166,11 @@ class Draws(Mapping[str, np.ndarray], Shown):
         # Tuning again would discard the draws, which only a run that has none can afford.
         goal = Goal(ess, remedies=not self._result.state["has_draws"] and self._job.warmup is None)
         job = self._job
-        with (
-            held(job.checkpoint),
-            Progress(progress) as bar,
-            Call(job, goal, bar, deadline, may_start_over=False) as call,
-        ):
-            return Draws(call.run(self._result), call.job)
+        with held(job.checkpoint), Progress(progress) as bar:
+            if job.checkpoint and (saved := job.checkpoint.read()) and saved.kept.length > self._result.kept.length:
+                job = replace(job, checkpoint=None)  # Another call has gone further there.
+            with Call(job, goal, bar, deadline, may_start_over=False) as call:
+                return Draws(call.run(self._result), call.job)
 
     def plot(self, kind: str | None = None, *, parameters: str | Sequence[str] | None = None) -> Figure:
         """A matplotlib figure: `"trace"`, `"rank"`, `"corner"`, `"intervals"` or `"envelope"`.
@@ -195,7 +194,8 @@ class Draws(Mapping[str, np.ndarray], Shown):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a NetCDF file that `ulam.load` and ArviZ open, and that `sample` can carry on as a checkpoint."""
-        self._result.save(files.as_path("path", path))
+        with held(target := Checkpoint(files.as_path("path", path))):
+            self._result.save(target.path)
 
     def to_pandas(self) -> pd.DataFrame:
         """A row for each chain and draw, and a column for each number, such as `tau` or `z[3]`."""
@@ -207,7 +207,8 @@ class Draws(Mapping[str, np.ndarray], Shown):
         rows = (
             [*place, *chain(*(each[place].tolist() for each in columns))] for place in np.ndindex(columns[0].shape[:2])
         )
-        files.write_table(files.as_path("path", path), chain([["chain", "draw", *self._space.labels]], rows))
+        axes = [axis + "_" * (axis in self._space.domains) for axis in ("chain", "draw")]
+        files.write_table(files.as_path("path", path), chain([[*axes, *self._space.labels]], rows))
 
     def to_datatree(self) -> xr.DataTree:
         """The groups `posterior` and `sample_stats`, as ArviZ reads them, and `blobs` if there are any."""

@@ -28,7 +28,7 @@ from ulam.targets.calls import Noisy
 from ulam.targets.pointwise import Pointwise, until_matched
 from ulam.targets.workers import check_workers
 
-_FEW, _SEVERAL = 10, 32  # dimensions, in which a fitted chart is worth a try: at once, and for a rare event
+_SEVERAL = 32  # dimensions, in which a fitted chart is worth a try for a rare event
 _FIRST_ESS = 2000
 _RARE = 0.15  # the relative error of a function of one sign, after the first draws
 _BUDGETS = 2e8, 4e6  # evaluations of a density that is compiled, and of one in Python
@@ -56,8 +56,9 @@ def expect(
 ) -> Estimate:
     """The mean of `g` under a density that is known up to a constant, to an error of `max(atol, rtol * |value|)`.
 
-    In up to ten dimensions it integrates, if a map can be fitted to the density. Rare events and separate modes then
-    get their right weight. So it does in up to 32, if `g` turns out to be a rare event. Otherwise, or with a `method` of `sample`'s, it averages over draws.
+    In up to ten dimensions it integrates, if a map can be fitted to the density; and in up to 32, if `g` turns out to
+    be a rare event with one region. Rare events and separate modes then get their right weight. Otherwise, or with a
+    `method` of `sample`'s, it averages over draws.
 
     `g` takes a point as the density does, without `args`, or only some of its names, and may return an array. The
     options are those of `integrate` and `sample`.
@@ -76,10 +77,12 @@ def expect(
     may_integrate &= own.size <= (1 if own.whole else _SEVERAL)
     with on_device(device), Progress(progress) as report, np.errstate(all="ignore"):
         goal, estimate = Goal.of(rtol, atol, max_evaluations, deadline, report), None
-        if may_integrate and own.size > _FEW:
-            estimate = _over_draws(g, new_job, goal, gives_up=True)
-            goal = goal._replace(most=goal.most and max(1, goal.most - estimate.evaluations))
-        if may_integrate and (not estimate or (_is_rare(estimate, goal) and (goal.most or math.inf) > _FIRST_ESS)):
+        if may_integrate and own.size > ratios.FEW:
+            try:
+                estimate = _over_draws(g, new_job, goal, gives_up=True)
+            except _Rare as rare:
+                goal = goal._replace(most=goal.most and goal.most - rare.args[0])
+        if may_integrate and not estimate:
             density = Pointwise.of("log_density", log_density, own, args, kwargs, is_density=True)
             seed = generated.integers(2**63)
 
@@ -97,14 +100,12 @@ def expect(
     return estimate
 
 
-def _is_rare(estimate: Estimate, goal: Goal) -> bool:
-    """Whether sound draws have fallen far short of the goal, for having met too few points that count."""
-    kinds = dict(estimate.problems).keys()
-    return bool(kinds) and kinds <= {"rare_event", "budget"} and not goal.is_late
+class _Rare(Exception):
+    """It holds the evaluations that it took to find that out."""
 
 
 def _over_draws(g: Callable[..., Any], new_job: Callable[[], Job], goal: Goal, gives_up: bool = False) -> Estimate:
-    """If it `gives_up`, it does so as soon as `g` shows itself to be a rare event."""
+    """If it `gives_up`, it raises `_Rare` as soon as `g` shows itself to be a rare event."""
     job, result = new_job(), None
     space = job.caller.user.space
     ess = float(np.clip(_FIELD_NUMBERS / space.size, _FIRST_ESS / 5, _FIRST_ESS) if space.is_compact else _FIRST_ESS)
@@ -125,9 +126,10 @@ def _over_draws(g: Callable[..., Any], new_job: Callable[[], Job], goal: Goal, g
         total = banked + result.kept.worth
         growth = max(shortfall**2, 8 if "rare_event" in kinds and total < 100 * _FIRST_ESS else 0)
         room = (goal.most or budgets[result.engine == "python"]) / estimate.evaluations
+        is_rare = "rare_event" in kinds or np.any((spread == 0) & (estimate.error > _RARE * abs(estimate.value)))
+        if gives_up and is_rare and min(growth, room) >= 8 and not (kinds - {"rare_event"} or goal.is_late):
+            raise _Rare(estimate.evaluations)
         if growth <= 1 or kinds - {"rare_event"} or room < 1.2 or goal.is_late:
-            break
-        if gives_up and np.any((spread == 0) & (estimate.error > _RARE * abs(estimate.value)) & (growth >= 8)):
             break
         # The cost goes by the goal that the run has met, which its tails may hold below its worth.
         met = banked + min(

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ulam.core.devices import check_xla
 from ulam.core.domains import Domain, Several, circle, integers, interval, ordered, real, simplex
 from ulam.core.errors import InputError
 from ulam.core.matrices import correlation
@@ -99,6 +100,7 @@ def _survey(model: Callable[..., Any], args: Any, kwargs: Any) -> dict[str, _Sit
     for equation in traced.equations:
         moving.update(() if moving.isdisjoint(equation.inputs) else equation.outputs)
     moves = tree.unflatten([end in moving for end in traced.outputs])
+    check_xla()
     with jax.enable_x64(True):
         ends = jitted(0.0)
     return {name: site._replace(bounds=None if any(moves[name]) else ends[name]) for name, site in sites.items()}

@@ -204,7 +204,13 @@ def write_astray(v):
     return v.sum()
 
 
-@pytest.mark.parametrize("function", [lambda v: v[1] * TABLE[(v[0] > 0) * 7], write_astray])
+def read_astray(a, is_doubled=False):
+    return TABLE[(a > 0) * 7] * (2 if is_doubled else 1)
+
+
+@pytest.mark.parametrize(
+    "function", [lambda v: v[1] * TABLE[(v[0] > 0) * 7], lambda v: v[1] * read_astray(v[0]), write_astray]
+)
 def test_a_computed_index_out_of_range_gives_nan(function):
     values = compiled(function).values(np.array([[-1.0, 2, 0, 0], [1, 2, 0, 0]]))
     np.testing.assert_equal(values, [function(np.array([-1.0, 2, 0, 0])), np.nan])

@@ -392,6 +392,7 @@ def _interval(low: ArrayLike, high: ArrayLike, lengths: tuple[Any, ...], text: s
     except ValueError:
         shapes = " and ".join(str(bound.shape) for bound in bounds)
         raise InputError(f"The bounds of {text} must broadcast to its shape, but have shapes {shapes}.") from None
+    check_size("A domain", lows.size, MOST_NUMBERS)
     if not lows.size or not (lows < highs).all():
         raise InputError(f"An interval needs low < high, but {text} is empty. Check the order of the bounds.")
     return Interval(lows, highs, text)

@@ -14,6 +14,8 @@ import numpy as np
 
 from ulam.core.errors import InputError
 
+LARGEST_ARRAY = 1 << 30  # numbers
+
 
 def generator(rng: Any) -> np.random.Generator:
     try:
@@ -63,10 +65,9 @@ def check_takes(name: str, function: Any, takes: tuple[str, ...]) -> None:
         raise InputError(f"{name} must be a function of ({', '.join(takes)}), but is {function!r}.") from None
 
 
-def check_size(name: str, numbers: int, most: int = 1 << 30) -> int:
+def check_size(name: str, numbers: int, most: int = LARGEST_ARRAY) -> None:
     if numbers > most:
-        raise InputError(f"{name} may have at most {most:,} numbers, but would have {numbers:,}. Take it in parts.")
-    return numbers
+        raise InputError(f"{name} may have at most {most:,} numbers, but would have {numbers:,}. Make it smaller.")
 
 
 def array_shape(shape: Any) -> list[int]:
@@ -76,7 +77,7 @@ def array_shape(shape: Any) -> list[int]:
     return lengths
 
 
-def real_array(name: str, value: Any, most: int = 1 << 30) -> np.ndarray:
+def real_array(name: str, value: Any, most: int = LARGEST_ARRAY) -> np.ndarray:
     """A float64 copy of `value`."""
     check_size(name, value.size if isinstance(value, np.ndarray) else 1, most)
     try:

@@ -1,4 +1,4 @@
-"""Ctrl-C that a bare `except:` in the user's function cannot swallow, and that waits for work which must not break off."""
+"""Ctrl-C that a bare `except:` cannot swallow, and that waits for work which must not break off."""
 
 import signal
 import threading

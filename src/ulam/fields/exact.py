@@ -33,13 +33,14 @@ class Elimination:
 
     @staticmethod
     def of(factors: Factors) -> Elimination | None:
-        if "buckets" not in factors.lowered:
-            factors.lowered["buckets"] = None
-            if max(len(factors.sizes), sum(len(group.scopes) for group in factors.groups)) <= _MOST_FACTORS:
-                scopes = [scope for group in factors.groups for scope in group.scopes.tolist()]
-                free = np.flatnonzero(factors.counts > 1).tolist()
-                factors.lowered["buckets"] = cheapest_buckets(free, scopes, factors.counts.tolist(), MOST_ENTRIES)
-        buckets = factors.lowered["buckets"]
+        def plan() -> Any:
+            if max(len(factors.sizes), sum(len(group.scopes) for group in factors.groups)) > _MOST_FACTORS:
+                return None
+            scopes = [scope for group in factors.groups for scope in group.scopes.tolist()]
+            free = np.flatnonzero(factors.counts > 1).tolist()
+            return cheapest_buckets(free, scopes, factors.counts.tolist(), MOST_ENTRIES)
+
+        buckets = factors.lowered("buckets", plan)
         return None if buckets is None else Elimination(factors, buckets)
 
     def _forward(self, eliminate: Callable[[np.ndarray], tuple[np.ndarray, Any]]) -> tuple[float, list[Any]]:

@@ -1,7 +1,7 @@
 """A field's log density, as a sum of tables over a few variables each."""
 
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -38,7 +38,7 @@ class Factors:
     unary: np.ndarray  # (variable, largest size), with −inf beyond a variable's own size
     groups: tuple[Group, ...]  # over two variables or more
     constant: float = 0.0
-    lowered: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)  # what samplers have made of it
+    _lowered: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)  # what samplers have made of it
 
     @property
     def dtype(self) -> np.dtype:
@@ -95,8 +95,14 @@ class Factors:
         strict = (group for group in self.groups if group.tables.min() == -np.inf)
         return any((_in_play(group, self.allowed) & (group.tables == -np.inf)).any() for group in _in_slabs(strict))
 
+    def lowered[Item](self, key: Hashable, make: Callable[[], Item]) -> Item:
+        """Make a form of these factors once."""
+        if key not in self._lowered:
+            self._lowered[key] = make()
+        return self._lowered[key]
+
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"lowered": {}}
+        return vars(self) | {"_lowered": {}}
 
     @cached_property
     def checksum(self) -> int:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 _GENERATIONS = 6  # The older of the two recent sets of tribes has seen between this many resamplings and twice as many.
+_USUAL = 0.06  # a spread that sound runs reach, and that the epochs account for
 
 
 class Tribes:
@@ -59,4 +60,4 @@ def _of_streak(spread: np.ndarray) -> float:
     """The same, for what does carry over. When step after step favours the same few families, as after a change of
     level, the likelihood lies with families that were never drawn, and falls short by far more than the scatter shows.
     """
-    return float(3.5 * spread / max(1 - spread, 0.2)) ** 2
+    return float(9 * max(0.0, spread - _USUAL) / max(1 - spread, 0.3)) ** 2

@@ -117,24 +117,19 @@ class Field:
         self.is_free = factors.counts > 1
         self.first_aid = "blocks" * (factors.has_zeros and "blocks" in self.aids)
 
-    def _lowered[Item](self, key: Hashable, make: Callable[[], Item]) -> Item:
-        if key not in self._factors.lowered:
-            self._factors.lowered[key] = make()
-        return self._factors.lowered[key]
-
     @property
     def _potts(self) -> tuple[clusters.Bonds, float] | None:
-        return self._lowered("bonds", lambda: potts.bonds_of(self._factors))
+        return self._factors.lowered("bonds", lambda: potts.bonds_of(self._factors))
 
     @cached_property
     def _colours(self) -> np.ndarray | None:
         if not (is_on_gpu() and len(self.is_free) >= FEWEST_COLOURED and (found := self._potts)):
             return None
-        return self._lowered("colours", lambda: colours_of(potts.matrix_of(found[0])))
+        return self._factors.lowered("colours", lambda: colours_of(potts.matrix_of(found[0])))
 
     @property
     def _plain(self) -> tuple[tables.Script, float]:
-        return self._lowered("script", lambda: tables.plain_script(self._factors))
+        return self._factors.lowered("script", lambda: tables.plain_script(self._factors))
 
     @cached_property
     def aids(self) -> tuple[str, ...]:
@@ -150,19 +145,19 @@ class Field:
         if self._potts and self._is_potts(aid):
             bonds, _ = self._potts
             fits = rungs == 1 or 0 < rungs * (count * k + 2 * len(bonds.edges)) <= _MOST_WEIGHTS
-            multiplies = fits and self._lowered("multiplies", lambda: potts.can_multiply(bonds))
+            multiplies = fits and self._factors.lowered("multiplies", lambda: potts.can_multiply(bonds))
             is_coloured, are_weights = self._colours is not None, multiplies and rungs == 1
 
             def make_rows() -> tuple[potts.Rows, ...]:
                 logs = potts.rows_of(bonds, self.is_free, self._colours)
                 return potts.weighed(logs, np.ones(1)) if are_weights else logs
 
-            rows = self._lowered(("rows", are_weights, is_coloured), make_rows)
+            rows = self._factors.lowered(("rows", are_weights, is_coloured), make_rows)
             each = (len(bonds.edges) / 2 + count * (0.5 if multiplies else 2)) * (1 if k == 2 else k / 2)
             cost = (each + len(bonds.edges) / 2 * (rungs > 1)) / (20 if is_coloured else 1)
             form, data = potts.Potts(k, multiplies, bool(aid), tallies, is_coloured), potts.Network(rows, bonds)
             return Moves(form, data, cost + 15 * (len(bonds.edges) + count) * bool(aid))
-        script, room, is_exact = self._lowered("blocks", self._blocks) if aid else (self._plain[0], 0, False)
+        script, room, is_exact = self._factors.lowered("blocks", self._blocks) if aid else (self._plain[0], 0, False)
         form_of_tables = tables.Tables(len(self._plain[0].layout.offsets), k, room, tallies)
         return Moves(form_of_tables, script, tables.cost_of(script), is_exact=is_exact)
 

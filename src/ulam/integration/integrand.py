@@ -33,6 +33,7 @@ class Integrand:
     density: Pointwise | None = None
     origin: Any = 0.0
     hints: np.ndarray = field(default_factory=lambda: np.empty((0, 1)))
+    events: np.ndarray | None = None  # the likeliest points of a rare event, in free coordinates
     evaluations: int = 0
     limit: float = math.inf  # the user's `max_evaluations`
     allowance: tuple[float, float] = (math.inf, math.inf)  # the evaluations and the deadline that end a search

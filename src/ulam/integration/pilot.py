@@ -10,8 +10,9 @@ from ulam.core.estimate import Estimate
 from ulam.exact.search import usable
 from ulam.exact.survey import NothingFound
 from ulam.integration import climbing, fitting, mixture, peaks, slices, table
-from ulam.integration.climbing import Cloud
+from ulam.integration.climbing import Cloud, Summits
 from ulam.integration.converge import Run
+from ulam.integration.events import with_region
 from ulam.integration.faults import look_beyond
 from ulam.integration.goal import Goal
 from ulam.integration.integrand import Integrand, OutOfBudget
@@ -21,6 +22,7 @@ from ulam.integration.samples import Chart, Rule
 from ulam.integration.sobol import REPLICATES
 
 _SURPRISE = math.log(5)  # A known point that outweighs all those drawn by this much shows that a chart hides something.
+_MOST_RETRIES = 3
 _SEARCH = 0.7  # the share of `max_evaluations` that may go on choosing
 _ENOUGH_POINTS = 60  # effective ones, for a trial to vouch for the whole space
 
@@ -110,6 +112,8 @@ class Pilot:
             if is_good and self._work(trial) < 4 * self._cheap:
                 return
         self._try(Rule(fitting.fit(terrain, summits, self._rng)))
+        if integrand.events is not None:
+            self._cover(Cloud(integrand.events, terrain.heights(integrand.events)), summits)
         matter = Cloud(*(each[summits.share > max(self._goal.rtol / 100, 1e-7)] for each in tops))
         if len(matter.free) > fitting.MOST_PARTS and self._hides(self._best(), matter):
             message = (
@@ -117,6 +121,19 @@ class Pilot:
                 "Split it, or the space, into parts."
             )
             integrand.problems["missed_mass"] = Problem("missed_mass", message)
+
+    def _cover(self, events: Cloud, summits: Summits) -> None:
+        """Give each region of a rare event that the last chart lacks a part of its own, and fit again."""
+        terrain = self._integrand.terrain
+        for retries in reversed(range(_MOST_RETRIES + 1)):
+            if not (is_hidden := self._hidden(self._trials[-1], events)).any():
+                return
+            if retries:
+                summits = with_region(summits, Cloud(events.free, np.where(is_hidden, events.heights, -np.inf)))
+                self._try(Rule(fitting.fit(terrain, summits, self._rng)))
+        where = self._space.describe(events.free[is_hidden.any(axis=1)][0], digits=3)
+        message = f"{terrain.name} has mass near {where} that is left out. Split the event into its parts."
+        self._integrand.problems["missed_mass"] = Problem("missed_mass", message)
 
     def _best(self) -> Run:
         """The quickest of those that hide nothing. If all do, the last, which has been fitted to the most."""
@@ -131,9 +148,12 @@ class Pilot:
         chart, known = trial.rule.chart, known or self._known
         if not known or not len(known.free) or isinstance(chart, table.Tabled):
             return False
-        logs = known.heights - chart.log_density(self._space, known.free)[:, None]
-        largest = np.log(abs(trial.sample.weights).max(axis=0)) + trial.rule.shift
-        return bool((logs.max(axis=0) > largest + _SURPRISE).any())
+        return bool(self._hidden(trial, known).any())
+
+    def _hidden(self, trial: Run, known: Cloud) -> np.ndarray:
+        """For each point and layer."""
+        logs = known.heights - trial.rule.chart.log_density(self._space, known.free)[:, None]
+        return logs > np.log(abs(trial.sample.weights).max(axis=0)) + trial.rule.shift + _SURPRISE
 
     def _work(self, trial: Run, surest: Run | None = None) -> float:
         """Roughly what the goal would take, in plain points, at the tolerance of the `surest` trial."""

@@ -9,6 +9,7 @@ from ulam.core.estimate import Estimate, History
 from ulam.core.space import as_rows
 from ulam.exact.ends import NotIntegrable
 from ulam.exact.survey import law_of, undefined
+from ulam.integration import events
 from ulam.integration.converge import Run
 from ulam.integration.faults import blame
 from ulam.integration.goal import Goal
@@ -18,6 +19,8 @@ from ulam.integration.sobol import REPLICATES
 from ulam.stats.weights import resampled
 from ulam.targets.pointwise import row
 
+_PLAIN = 3  # dimensions, in which scattered points find every region of a rare event
+FEW = 10  # dimensions, in which a chart can be fitted to several regions
 _GOOD_FIT = 0.4  # effective points a point; with fewer, the chart may well have missed a part of the density
 
 
@@ -44,7 +47,8 @@ def integrated(integrand: Integrand, goal: Goal, rng: np.random.Generator) -> Es
     if not (first := _charted(alone, goal._replace(rtol=max(goal.rtol, 1e-3), atol=None), rng)):
         return None
     integrand.evaluations = alone.evaluations
-    _centre(integrand, first, rng)
+    if not _centre(integrand, first, rng) and space.size > FEW:
+        return None
     try:
         return Pilot(integrand, goal, rng).estimate(first.rule.chart if space.size > 1 else None)
     except NotIntegrable as cause:
@@ -54,12 +58,23 @@ def integrated(integrand: Integrand, goal: Goal, rng: np.random.Generator) -> Es
         ) from None
 
 
-def _centre(integrand: Integrand, trial: Run, rng: np.random.Generator) -> None:
-    """Measure the function from its median. An offset then costs no digits, and a rare event stands alone."""
-    typical = row(trial.sample.point, resampled(np.log(trial.sample.weights[:, 0]), rng)[:33])
-    values = integrand(typical)[0][:, 1:]
+def _centre(integrand: Integrand, trial: Run, rng: np.random.Generator) -> bool:
+    """Measure the function from its median. An offset then costs no digits, and a rare event stands alone.
+
+    Returns False if such an event has several regions.
+    """
+    space, rows = integrand.space, resampled(np.log(trial.sample.weights[:, 0]), rng)
+    values = integrand(typical := row(trial.sample.point, rows[:33]))[0][:, 1:]
     integrand.origin = np.sort(np.nan_to_num(values, posinf=0, neginf=0), axis=0)[len(values) // 2]
     integrand.hints = np.vstack([integrand.hints, as_rows(typical)[:4]])
+    if space.size <= _PLAIN or not len(columns := np.flatnonzero((values == integrand.origin).all(axis=0))):
+        return True
+    draws = space.unconstrain(row(trial.sample.point, rows))
+    draws = draws[np.isfinite(draws).all(axis=1)]
+    if not len(found := events.likeliest(integrand, draws, columns, rng)):
+        return True
+    integrand.events, integrand.hints = found, np.vstack([integrand.hints, as_rows(space.constrain(found)[0])])
+    return events.lie_one_way(found, draws)
 
 
 def summed(integrand: Integrand) -> Estimate:

@@ -7,6 +7,7 @@ import numpy as np
 
 from ulam.integration.goal import Goal
 from ulam.integration.integrand import Integrand
+from ulam.integration.mixture import Mixture
 from ulam.integration.samples import Rule, Tally
 from ulam.integration.sobol import REPLICATES
 
@@ -54,6 +55,8 @@ class Stages(NamedTuple):
         points = REPLICATES * self.counts[:, None]
         means, size = self.tallies.total / self.counts[:, None, None], self.tallies.size.sum(axis=1) / points
         floor, shapes = self._unseen(rule, size, points)
+        if integrand.density and isinstance(rule.chart, Mixture):  # Its curved tails hold more than their shape tells.
+            floor = floor * np.where(shapes > HEAVY, 2.5, 1)
         floor, value = floor / points + (1e-14 + rule.bias) * size, means.sum(axis=1) / REPLICATES
         if integrand.density and integrand.function:  # The ratio is linearised, as each replicate's own is biased.
             ratio, mass = value[:, 1:] / value[:, :1], value[:, :1]

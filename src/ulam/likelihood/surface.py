@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from ulam.core.devices import check_xla
-from ulam.core.errors import InputError
 from ulam.core.recent import Recent
 from ulam.core.space import Space
+from ulam.targets.calls import is_arithmetic
 from ulam.targets.pointwise import Pointwise
 
 _compiled: Recent[Callable[..., Any]] = Recent(32)
@@ -31,10 +31,8 @@ class Surface:
             return np.full(1, -np.inf)
         try:
             return self.function.own(point)
-        except ArithmeticError, np.linalg.LinAlgError:  # A trial step may go far beyond where the formula works.
-            return np.full(1, np.nan)
-        except ValueError as error:
-            if isinstance(error, InputError) or "math domain" not in str(error):
+        except Exception as error:  # A trial step may go far beyond where the formula works.
+            if not (is_arithmetic(error) or isinstance(error, np.linalg.LinAlgError)):
                 raise
             return np.full(1, np.nan)
 

@@ -88,7 +88,7 @@ class Hamiltonian:
         if chains.trouble.divergent and chains.shortenings < _REMEDIES:
             usual = chains.usual._replace(target_accept=1 - (1 - chains.usual.target_accept) / 4)
             chains = chains._replace(usual=usual, shortenings=chains.shortenings + 1)
-        elif chains.trouble.irreversible > chains.trouble.transitions / 100 and not chains.usual.varies:
+        elif chains.trouble.stuck > warmup.STUCK * chains.trouble.transitions and not chains.usual.varies:
             chains = chains._replace(usual=chains.usual._replace(varies=1))
         elif effort and chains.retunings < _REMEDIES:
             # Chains are often slow because they stick where the density bends more than usual.

@@ -1,6 +1,7 @@
 """The diagnostics of many chains, on the GPU that holds their draws.
 
-Ranks are taken among a few thousand of the draws, which saves a sort and moves an ESS by under one part in a hundred.
+Ranks are taken among a few thousand of the draws, which saves a sort and moves the bulk ESS by under 1%, and
+the tail ESS by up to 10%.
 The draws come in blocks of one shape, so that a longer run compiles nothing new.
 """
 

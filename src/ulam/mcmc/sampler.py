@@ -122,3 +122,13 @@ def sources_for(strays: np.ndarray) -> np.ndarray:
     sources = np.arange(len(strays))
     sources[strays] = np.resize(np.flatnonzero(~strays), np.count_nonzero(strays))
     return sources
+
+
+def noise(size: int) -> float:
+    """Among the mass, the log density has a spread of about √(size / 2)."""
+    return float(2 + 2 * np.sqrt(size))
+
+
+def margin(size: int) -> float:
+    """A chain this far below the best is somewhere else, or not there yet."""
+    return float(20 + 5 * np.sqrt(size))

@@ -16,13 +16,14 @@ import numpy as np
 from ulam.mcmc import metric, scouting
 from ulam.mcmc.metric import Metric
 from ulam.mcmc.nuts import Tuning
-from ulam.mcmc.sampler import Chunk, Plan, generator_at, pooled, sources_for, spread_between
+from ulam.mcmc.sampler import Chunk, Plan, generator_at, margin, noise, pooled, sources_for, spread_between
 from ulam.targets.density import Density
 
 _SHORT_WINDOW, _FIRST_WINDOW, _LAST_WINDOW = 6, 16, 12
 _MOST_CLIMBING, _MOST_SETTLING = 600, 1000
 # Between these, a trajectory has eight points as it does at the first, and only goes round too far.
 _IDLE_STEPS = 0.75, 1.1
+STUCK = 0.025  # the share of transitions that are stuck, from which the steps vary
 
 
 class Trouble(NamedTuple):
@@ -33,19 +34,28 @@ class Trouble(NamedTuple):
     transitions: int = 0
     unfinished: int = 0  # stopped by the limit on depth
     divergent: int = 0
-    irreversible: int = 0
+    stuck: int = 0  # irreversible, as were the two before
+    irreversible: np.ndarray = np.empty((0, 2), bool)  # whether each chain's last two were
 
     def after(self, chunk: Chunk, undefined_at: np.ndarray) -> Trouble:
         """With further transitions. A row of `undefined_at` that is NaN stands for none."""
-        diverging = chunk.stats["diverging"]
+        diverging, flags = chunk.stats["diverging"], chunk.stats["_irreversible"]
+        flags = np.hstack(
+            [self.irreversible if len(self.irreversible) == len(flags) else np.zeros((len(flags), 2), bool), flags]
+        )
         return Trouble(
             np.concatenate([self.divergent_at, chunk.positions.swapaxes(0, 1)[np.nonzero(diverging.T)]])[:100],
             np.concatenate([self.undefined_at, undefined_at[~np.isnan(undefined_at).any(axis=1)]])[:1],
             self.transitions + diverging.size,
             self.unfinished + int(chunk.stats["reached_max_treedepth"].sum()),
             self.divergent + int(diverging.sum()),
-            self.irreversible + int(chunk.stats["_irreversible"].sum()),
+            self.stuck + _stuck(flags),
+            flags[:, -2:].copy(),
         )
+
+
+def _stuck(irreversible: np.ndarray) -> int:
+    return int(np.count_nonzero(irreversible[:, :-2] & irreversible[:, 1:-1] & irreversible[:, 2:]))
 
 
 class Chains(NamedTuple):
@@ -85,7 +95,8 @@ def learn(density: Density, chains: Chains, window: Chunk) -> Chains:
         step = np.exp(np.median(logs.mean(axis=1)))
         step = _IDLE_STEPS[0] if _IDLE_STEPS[0] < step < _IDLE_STEPS[1] else step
         usual = chains.usual._replace(least=_least(window, step, chains.usual.max_depth))
-        usual = usual._replace(varies=usual.varies | int(np.mean(window.stats.get("_irreversible", 0)) > 0.05))
+        flags = window.stats.get("_irreversible", steps < 0)
+        usual = usual._replace(varies=usual.varies | int(_stuck(flags) > 3 * STUCK * flags.size))
         return _frozen(chains._replace(step=np.full(len(logs), step), usual=usual))
     old = chains.metric
     chains, gradients = _adapted(density, chains, window)
@@ -126,26 +137,23 @@ def _last_window(chains: Chains) -> int:
     return pooled(chains, _LAST_WINDOW) if limit < 0 else min(limit, max(_LAST_WINDOW, limit // 8))
 
 
-def _noise(chains: Chains) -> float:
-    """Among the mass, the log density has a spread of about √(size / 2)."""
-    return float(2 + 2 * np.sqrt(chains.position.shape[1]))
-
-
 def _climb(chains: Chains) -> Chains:
     length, plan = pooled(chains, _SHORT_WINDOW), chains.plan
     if plan.end + length > (_MOST_CLIMBING if plan.limit < 0 else (plan.limit - _last_window(chains)) * 2 // 3):
         return _begin_settling(chains)
     # Far from the mass every step has a large energy error, and a long trajectory only swings back and forth.
     depth = min(chains.usual.max_depth, 4 + plan.end // (3 * length))
-    return chains._replace(plan=plan.then("climb", length), tuning=Tuning(0.7, depth, 1.5, windfall=5 * _noise(chains)))
+    return chains._replace(
+        plan=plan.then("climb", length), tuning=Tuning(0.7, depth, 1.5, windfall=5 * noise(chains.position.shape[1]))
+    )
 
 
 def _after_climbing(density: Density, chains: Chains, window: Chunk, gradients: np.ndarray) -> Chains:
     chains = chains._replace(step=chains.step * 1.5)  # A step too long is corrected more cheaply than one too short.
-    lp, noise, windows = window.stats["lp"], _noise(chains), chains.plan.end // chains.plan.length
-    behind = lp[:, -1] < lp[:, -1].max() - 5 * noise
+    lp, chance, windows = window.stats["lp"], noise(chains.position.shape[1]), chains.plan.end // chains.plan.length
+    behind = lp[:, -1] < lp[:, -1].max() - 5 * chance
     # A chain whose steps are all refused has not arrived: it is still finding its step size.
-    climbing = (lp[:, -1] - lp[:, 0] > noise) | (window.stats["acceptance_rate"].mean(axis=1) < 0.2)
+    climbing = (lp[:, -1] - lp[:, 0] > chance) | (window.stats["acceptance_rate"].mean(axis=1) < 0.2)
     if windows in (5, 15) and np.ptp(lp) > (vast := 100 * (chains.position.shape[1] + 10)):
         # Chains this far apart need different scales, so the shared metric holds them all back.
         chains = _afresh(density, chains._replace(position=scouting.ascend(density, chains.position, vast)))
@@ -160,14 +168,13 @@ def _without_strays(chains: Chains, window: Chunk, gradients: np.ndarray) -> Cha
     A chain's surroundings are weighed by height and by width, so that a low, wide mode keeps its chains.
     """
     size, height = chains.position.shape[1], window.stats["lp"].max(axis=1)
-    margin = 20 + 5 * np.sqrt(size)
-    if height.min() > height.max() - margin:
+    if height.min() > height.max() - margin(size):
         return chains
     with np.errstate(all="ignore"):
         spreads = (window.positions / chains.metric.scale).std(axis=1), (gradients * chains.metric.scale).std(axis=1)
         widths = np.log(spreads[0] / spreads[1]) / 2
     mass = height + np.where(np.isfinite(widths), widths, 0).sum(axis=1)
-    sources = sources_for((height < height.max() - margin) & (mass < mass.max() - margin))
+    sources = sources_for((height < height.max() - margin(size)) & (mass < mass.max() - margin(size)))
     return chains._replace(position=chains.position[sources], step=chains.step[sources])
 
 

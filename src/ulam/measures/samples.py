@@ -227,8 +227,8 @@ def continuous_kl(first: np.ndarray, second: np.ndarray) -> Estimate:
     gaps, nearest = tree.query(first @ transform)
     is_beyond = np.bincount(nearest)[nearest] > 25 * max(1, len(first) / len(second))
     # Where q only tails off, its own last samples are as far apart. Where it ends, they are close.
-    spacings = tree.query(tree.data[nearest[is_beyond]], [_NEAR + 1])[0][:, 0]
-    beyond, cut_off = is_beyond.mean(), np.sum(gaps[is_beyond] > 3 * spacings) / len(first)
+    spacings = tree.query(tree.data[nearest[is_beyond]], [_FAR + 1])[0][:, 0]
+    beyond, cut_off = is_beyond.mean(), np.sum(gaps[is_beyond] > 2 * spacings) / len(first)
     message = f"{beyond:.1%} of samples_p lie far from samples_q, so the divergence may be larger, or infinite."
     problems = (Problem("unseen", message),) * bool(beyond > _UNSEEN or cut_off > 0.01)
     return replace(estimate, error=math.hypot(estimate.error, beyond), problems=estimate.problems + problems)

@@ -21,7 +21,7 @@ from ulam.mcmc.methods import NUTS, SMC, Ensemble, Gibbs, Metropolis
 from ulam.runs.choice import AnyMethod
 from ulam.stats.averages import average, running
 from ulam.stats.diagnostics import Diagnostics
-from ulam.targets.pointwise import at_each
+from ulam.targets.pointwise import Pointwise, at_each
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -43,12 +43,13 @@ class Result:
     findings: dict[str, float] = field(default_factory=dict)
 
     def average(self, g: Callable[..., Any]) -> tuple[Estimate, Any]:
-        """The mean of `g`, with the run's problems and then its own; and the deviation of `g`, if its mean could be 0."""
+        """The mean of `g`, with the run's problems and then its own; and its deviation, or 0 if it has one sign."""
         kept = self.kept
         points = {name: kept.values(name).reshape(-1, *domain.shape) for name, domain in kept.space.domains.items()}
         values = at_each("g", g, kept.space, points)
         values = values.reshape(*kept.table.shape[1:], *values.shape[1:])
-        mean, error, sd, problems = average(values, kept.log_weights)
+        formula = Pointwise.of("g", g, kept.space, is_density=False, may_take_some=True).closure
+        mean, error, sd, problems = average(values, kept.log_weights, bool(formula and formula.may_jump))
         both_signs = (values.min(axis=(0, 1)) < 0) & (values.max(axis=(0, 1)) > 0)
         history = running(values, kept.log_weights, error, self.evaluations)
         return Estimate(mean, error, self.evaluations, (*self.problems, *problems), history), sd * both_signs

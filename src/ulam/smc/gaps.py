@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ulam.mcmc.ensemble.chains import margin
+from ulam.mcmc.sampler import margin
 
 Heights = Callable[[np.ndarray], np.ndarray]
 

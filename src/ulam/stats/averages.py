@@ -18,7 +18,9 @@ _SKEW = 4.0  # With this, 95% intervals hold the mean of a log-normal with σ = 
 _MOST_FOLLOWED = 1000
 
 
-def average(values: np.ndarray, log_weights: np.ndarray | None = None) -> tuple[Any, Any, Any, list[Problem]]:
+def average(
+    values: np.ndarray, log_weights: np.ndarray | None = None, may_jump: bool = False
+) -> tuple[Any, Any, Any, list[Problem]]:
     """The mean of values `(chain, draw, *shape)` of a function g, its error, their deviation, and any problems."""
     shape, total = values.shape[2:], values.shape[0] * values.shape[1]
     table = np.ascontiguousarray(np.moveaxis(values.reshape(*values.shape[:2], -1), 2, 0))
@@ -37,9 +39,9 @@ def average(values: np.ndarray, log_weights: np.ndarray | None = None) -> tuple[
         if error[k] > 0:
             batch = 1 if shares is not None else math.ceil(2 * total * (error[k] / sd[k]) ** 2)
             error[k] *= math.hypot(1, _SKEW * _skewness((row - mean[k]) / sd[k] * scale, batch))
-        # A function that is constant has an exact mean. One that is always 0 or 1 is a rare event that never came.
-        if events < _FEWEST_EVENTS and (events or usual in (0, 1)):
-            error[k] = error[k] if events else 1 / total
+        # A constant has an exact mean. One that is 0 or 1, or that `may_jump`, is a rare event that never came.
+        if events < _FEWEST_EVENTS and (events or may_jump or usual in (0, 1)):
+            error[k] = error[k] if events else max(1, abs(usual)) / total
             message = f"{name} differs from {usual:g} only {events} times in {total:,} draws, too few for an error bar."
             found.setdefault("rare_event", f"{message} Unless it is constant, call extend() with a larger ess.")
         elif sd[k] and is_extreme and (weight := _tail_shape(abs(row - usual) * scale)) > _HEAVIEST:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ulam.core.errors import InputError
-from ulam.core.inputs import real_array
+from ulam.core.inputs import LARGEST_ARRAY, real_array
 
 
 def is_whole_of_one(shares: np.ndarray) -> bool:
@@ -16,7 +16,7 @@ def is_whole_of_one(shares: np.ndarray) -> bool:
     )
 
 
-def as_weights(name: str, value: Any, most: int = 1 << 30) -> np.ndarray:
+def as_weights(name: str, value: Any, most: int = LARGEST_ARRAY) -> np.ndarray:
     weights = real_array(name, value, most)
     if not weights.size:
         raise InputError(f"{name} must hold some numbers, but is empty.")

@@ -113,9 +113,11 @@ def _alike(parts: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
     return tuple(part if part.shape[1:] == shapes[0] else np.full((len(part), *shapes[0]), np.nan) for part in parts)
 
 
-def _is_arithmetic(error: Exception) -> bool:
+def is_arithmetic(error: Exception) -> bool:
     """`math` words a result that is undefined as a domain error, or from Python 3.14, by what it expected."""
-    is_undefined = type(error) is ValueError and str(error).startswith(("math domain error", "expected a "))
+    is_undefined = type(error) is ValueError and str(error).startswith(
+        ("math domain error", "expected a ", "expected argument value")
+    )
     return is_undefined or isinstance(error, ArithmeticError)
 
 
@@ -215,7 +217,7 @@ class Caller:
         try:
             return self.user.apply(function, {name: values[k].copy() for name, values in points.items()})
         except Exception as error:
-            if self.forgives and isinstance(k, int) and _is_arithmetic(error):
+            if self.forgives and isinstance(k, int) and is_arithmetic(error):
                 return np.nan
             self.user.blame(error, {name: values[k] for name, values in points.items()})
             raise

@@ -20,6 +20,8 @@ from ulam.targets.density import agree
 from ulam.targets.function import UserFunction
 from ulam.targets.terrain import Means
 from ulam.targets.tracing import trace_at_point
+from ulam.targets.tracing.record import current
+from ulam.targets.tracing.traced import forward
 
 _CHECKS = 32
 _SLAB = 1 << 20
@@ -74,7 +76,9 @@ class Pointwise:
     def _name_result(self, result: Any) -> dict[str, Any] | None:
         if result is None:
             return None
-        return {"": one_number(self.user.name, split_blobs(result)[0]) if self._is_density else result}
+        result = one_number(self.user.name, split_blobs(result)[0]) if self._is_density else result
+        # Only reals can be NaN, which is how an index out of range shows.
+        return {"": forward(np.multiply, [result, 1.0], {}) if current().walk.strays else result}
 
     @property
     def shape(self) -> tuple[int, ...]:

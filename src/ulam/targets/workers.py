@@ -83,12 +83,8 @@ class _Pool:
     """Tasks carry only a token for the function. A worker that does not know the token says so, and is then sent it."""
 
     def __init__(self, executor: Executor, function: Caller | bytes, token: str = "", workers: int = 0) -> None:
-        self._executor, self._function, self._token, self._workers = (
-            executor,
-            function,
-            token or uuid.uuid4().hex,
-            workers,
-        )
+        self._executor, self._function, self._workers = executor, function, workers
+        self._token = token or uuid.uuid4().hex
         self._pace = math.inf  # seconds a point
         self._numbers = itertools.count()  # Dask would take two equal tasks for one.
 
@@ -172,9 +168,8 @@ def _settle_in(token: str, payload: bytes, parent: int) -> None:
             time.sleep(0.5)
         os._exit(1)
 
-    signal.signal(
-        signal.SIGINT, signal.SIG_IGN
-    )  # Ctrl-C reaches the whole process group, and is the parent's business.
+    # Ctrl-C reaches the whole process group, and is the parent's business.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=follow_parent, daemon=True).start()
     _payloads[token] = payload
 

@@ -7,7 +7,7 @@ import numpy as np
 from ulam.mcmc.ensemble import quadratic
 from ulam.mcmc.ensemble.moves import Settings
 from ulam.mcmc.ensemble.probes import Newton, Sweep
-from ulam.mcmc.sampler import Chunk, Plan
+from ulam.mcmc.sampler import Chunk, Plan, margin
 
 
 class Memory(NamedTuple):
@@ -57,13 +57,3 @@ class Chains(NamedTuple):
         """The chains that are where the mass is negligible. Width counts too, so a low, wide mode keeps its chains."""
         widths = np.log(self.sweep.steps).sum(axis=1)
         return heights + np.maximum(widths - widths[heights.argmax()], 0) < best - self.size - margin(self.size)
-
-
-def noise(size: int) -> float:
-    """Among the mass, the log density has a spread of about √(size / 2)."""
-    return float(2 + 2 * np.sqrt(size))
-
-
-def margin(size: int) -> float:
-    """A chain this far below the best is somewhere else, or not there yet."""
-    return float(20 + 5 * np.sqrt(size))

@@ -7,10 +7,10 @@ along the ridges that sweeps cannot follow. The last quadratic is the first guid
 import numpy as np
 
 from ulam.mcmc.ensemble import guides, quadratic, settling
-from ulam.mcmc.ensemble.chains import Chains, margin, noise
+from ulam.mcmc.ensemble.chains import Chains
 from ulam.mcmc.ensemble.probes import CALLS_AN_AXIS, Newton
 from ulam.mcmc.metropolis import Here
-from ulam.mcmc.sampler import Chunk, generator_at, pooled
+from ulam.mcmc.sampler import Chunk, generator_at, margin, noise, pooled
 from ulam.targets.density import Density
 
 STAGES = ("sweep", "cloud", "line")

@@ -87,8 +87,8 @@ def learn(density: Density, chains: Chains, window: Chunk, walks_only: bool) -> 
         np.isfinite(new).sum() <= np.isfinite(was).sum() for new, was in zip(guide.edges[:2], old.edges[:2])
     )
     is_last = plan.end == plan.limit or (plan.limit < 0 and (is_enough or chains.rounds >= _MOST_WINDOWS))
-    if is_last and not walks_only:
-        may_go = plan.limit < 0 and chains.outings < _MOST_OUTINGS
+    if is_last and plan.limit < 0 and not walks_only:
+        may_go = chains.outings < _MOST_OUTINGS
         chains = chains._replace(arms=_arms(density, guide, draws, lp, arms.STICKY if may_go else arms.LOST))
         if len(chains.arms) and may_go:
             chains, is_last = _sent_out(density, chains), False
@@ -107,7 +107,7 @@ def _arms(density: Density, guide: Guide, draws: np.ndarray, lp: np.ndarray, sel
 
 def _sent_out(density: Density, chains: Chains) -> Chains:
     """A third of the chains go to the arms, so that the next guide has their draws to go by."""
-    position, sent = chains.position.copy(), len(chains.position) // 3
+    position, sent = chains.position.copy(), max(1, len(chains.position) // 3)
     position[:sent] = chains.arms[np.arange(sent) % len(chains.arms)]
     return chains._replace(position=position, lp=density.values(position), outings=chains.outings + 1)
 

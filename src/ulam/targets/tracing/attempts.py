@@ -98,7 +98,6 @@ def _trace(function: Callable[..., Any], inputs: Sequence[Any], call: Call, mode
         return [jnp.asarray(unwrap(result)) for result in results.values()]
 
     closure = close(program, *inputs)
-    record.get().check_length(
-        closure.length // 4
-    )  # Bare tracers have not been counted. An operation is a few equations.
+    # Bare tracers have not been counted. An operation is a few equations.
+    record.get().check_length(closure.length // 4)
     return found._replace(closure=closure)

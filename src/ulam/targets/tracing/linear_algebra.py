@@ -89,12 +89,12 @@ def det(matrix: Array) -> Array:
 def of_triangle(library: str, name: str) -> Callable[..., Any]:
     """LAPACK reads one triangle of a symmetric matrix, so users may leave the other empty. JAX would average them."""
 
-    def call(matrix: Any, *rest: Any, **options: Any) -> Any:
-        given = inspect.signature(getattr(sys.modules[library], name)).bind(matrix, *rest, **options)
+    def call(a: Any, *rest: Any, **options: Any) -> Any:
+        given = inspect.signature(getattr(sys.modules[library], name)).bind(a, *rest, **options)
         given.apply_defaults()
         says = given.arguments.get
         is_lower = says("lower", not says("upper", says("UPLO") in ("U", "u")))
-        below = np.tri(jnp.shape(matrix := jnp.asarray(matrix))[-1], dtype=bool)
+        below = np.tri(jnp.shape(matrix := jnp.asarray(a))[-1], dtype=bool)
         whole = jnp.where(below if is_lower else below.T, matrix, matrix.mT.conj())
         if name == "cholesky" and library == "numpy.linalg":
             return jnp.linalg.cholesky(whole, symmetrize_input=False, **options)

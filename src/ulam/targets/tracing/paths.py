@@ -30,7 +30,9 @@ def merged(run: Callable[[], Results | None]) -> Results | None:
     attempt = record.get()
     outer = attempt.walk
     try:
-        return _from(run, [])
+        results = _from(run, [])
+        outer.strays += [] if attempt.walk.forks else attempt.walk.strays  # The caller may use what `run` itself gave.
+        return results
     finally:
         attempt.walk = outer
 
@@ -64,7 +66,7 @@ def _from(run: Callable[[], Results | None], planned: list[bool]) -> Results | N
 
 
 def _is_real(result: Any) -> bool:
-    return jnp.result_type(unwrap(result)).kind == "f"
+    return jnp.asarray(unwrap(result)).dtype.kind == "f"
 
 
 def _choose(condition: Any, yes: Results | None, no: Results | None) -> Results | None:
