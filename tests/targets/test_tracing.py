@@ -224,6 +224,7 @@ def test_a_computed_index_out_of_range_gives_nan(function):
         lambda v: np.linalg.cholesky(np.tril(np.outer(v, v)) + np.eye(4)).sum(),
         lambda v: scipy.linalg.cholesky(np.triu(np.outer(v, v)) + np.eye(4)).sum(),
         lambda v: np.linalg.eigvalsh(np.tril(np.outer(v, v)))[-1],
+        lambda v: np.convolve(v > 0, v > 0)[:4] @ v,
         lambda v: abs(np.searchsorted([0, 1], v)) @ v,
     ],
 )

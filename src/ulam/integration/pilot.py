@@ -145,14 +145,14 @@ class Pilot:
         return min(fit, key=lambda trial: self._work(trial, surest), default=self._trials[-1])
 
     def _hides(self, trial: Run, known: Cloud | None = None) -> bool:
-        chart, known = trial.rule.chart, known or self._known
-        if not known or not len(known.free) or isinstance(chart, table.Tabled):
-            return False
-        return bool(self._hidden(trial, known).any())
+        known = known or self._known
+        return bool(known and len(known.free) and self._hidden(trial, known).any())
 
     def _hidden(self, trial: Run, known: Cloud) -> np.ndarray:
         """For each point and layer."""
-        logs = known.heights - trial.rule.chart.log_density(self._space, known.free)[:, None]
+        if isinstance(chart := trial.rule.chart, table.Tabled):
+            return np.zeros(known.heights.shape, bool)
+        logs = known.heights - chart.log_density(self._space, known.free)[:, None]
         return logs > np.log(abs(trial.sample.weights).max(axis=0)) + trial.rule.shift + _SURPRISE
 
     def _work(self, trial: Run, surest: Run | None = None) -> float:

@@ -76,6 +76,12 @@ def _searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Arr
     return jnp.searchsorted(a, v, side, sorter, method="compare_all" if len(a) <= 64 else "scan").astype(int)
 
 
+def _convolve(a: Any, v: Any, mode: str = "full") -> Array:
+    """JAX's own makes floats of booleans and integers."""
+    a, v = jnp.asarray(a), jnp.asarray(v)
+    return jnp.convolve(a.astype(float), v.astype(float), mode).astype(np.result_type(a.dtype, v.dtype))
+
+
 def _horner(x: Any, lowest_first: Any) -> Array:
     x = jnp.asarray(x)
     return reduce(lambda total, term: total * x + term, list(lowest_first)[::-1], jnp.zeros(x.shape))
@@ -85,6 +91,7 @@ TABLE: dict[tuple[str | None, str], Callable[..., Any]] = {
     ("numpy", "logaddexp"): logaddexp,
     **{("numpy", name): lambda x, dtype=None, **_: jnp.asarray(x, dtype) for name in ("asarray", "asanyarray")},
     ("numpy", "interp"): _interp,
+    ("numpy", "convolve"): _convolve,
     ("numpy", "searchsorted"): _searchsorted,
     ("numpy.polynomial.polynomial", "polyval"): _horner,
     **{("numpy.linalg", name): getattr(linear_algebra, name) for name in ("inv", "solve", "det", "slogdet")},
