@@ -89,10 +89,10 @@ def posteriors(folder, options):
         runs = [[pool.submit(prepared, job, *peer, options.ess) for peer in peers * options.peers] for job in jobs]
     for job, futures in zip(jobs, runs):
 
-        def ours(seed, job=job):
-            return timed(lambda: ulam.sample(job.log_density, job.space, ess=options.ess, device="gpu", rng=seed))
+        def ours(job=job):
+            return timed(lambda: ulam.sample(job.log_density, job.space, ess=options.ess, device="gpu", rng=1))
 
-        (_, first), (draws, seconds) = ours(0), ours(1)
+        (_, first), (draws, seconds) = ours(), ours()
         rate, _, (means, errors) = judged(draws, seconds)
         print(f"{job.name}: {str(draws).splitlines()[0]}; {[each.kind for each in draws.problems]}")
         print(f"  ulam {rate:,.0f} ESS/s, {seconds:.2f} s; the first call {first:.1f} s", flush=True)
@@ -125,7 +125,7 @@ def lattice(options):
     print(f"{options.side}² spins: ulam {rate / 1e9:.1f} updates a ns, after a first call of {first:.0f} s", flush=True)
     if options.peers:
         edges = lattices.torus_edges(options.side, options.side)
-        rate = thrml_rate(options.side**2, edges, np.full(len(edges), lattices.CRITICAL), work=1 << 38)
+        rate = thrml_rate(options.side**2, edges, np.full(len(edges), lattices.CRITICAL), work=options.side**2 << 14)
         print(f"  THRML {rate / 1e9:.1f}")
 
 

@@ -121,6 +121,8 @@ def compare(seed):
 
 
 def _fault(f, points, results, is_single):
+    is_defined = np.array([not _casts_nan(f, point) for point in points])
+    points, results = points[is_defined], [[each[is_defined] for each in result] for result in results]
     tolerance, (lanes, xla) = 1e-4 if is_single else 1e-9, results
     values = np.array([in_numpy(f, point) for point in points])
     for name, (found, _) in zip(("lanes", "XLA"), results):
@@ -138,6 +140,13 @@ def _fault(f, points, results, is_single):
         if np.ptp(rises) < 1e-4 and not is_single and not abs(slopes @ direction.ravel() - rises[0]) < 1e-3:
             return f"the slope is {slopes @ direction.ravel()}, and NumPy's differences give {rises[0]}"
     return ""
+
+
+def _casts_nan(f, point):
+    """What integer that gives depends on the processor."""
+    with warnings.catch_warnings(record=True, action="always") as caught, np.errstate(invalid="warn"):
+        in_numpy(f, point)
+    return any("in cast" in str(each.message) for each in caught)
 
 
 def _is_on_edge(f, point, tolerance):

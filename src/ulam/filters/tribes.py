@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 _GENERATIONS = 6  # The older of the two recent sets of tribes has seen between this many resamplings and twice as many.
-_USUAL = 0.06  # a spread that sound runs reach, and that the epochs account for
+_USUAL = 50  # Sound runs reach a spread of this over their particles, and the epochs account for that.
 
 
 class Tribes:
@@ -35,7 +35,7 @@ class Tribes:
         self._generations, self._wear, self.recent = self._generations + 1, self._wear + 1 / ess, ends[1 + turn % 2]
         if age == _GENERATIONS - 1:
             self.recent, ends[1 + turn % 2] = self.recent.copy(), self._equal
-            self._streaks += _of_streak(self.spread(self.recent))
+            self._streaks += self._of_streak()
         elif (
             age % 3 == 0 and self._wear * self.count > 0.1
         ):  # A look costs time, and until now would have shown little.
@@ -43,21 +43,21 @@ class Tribes:
             if (spread := self.spread(ends[0])) * self.count > 0.5:
                 self._variance, ends[0] = self._variance + _of_log(spread), self._equal
 
+    def _of_streak(self) -> float:
+        """The variance that carries over between epochs. When step after step favours the same few families, as after
+        a change of level, the likelihood lies with families that were never drawn, and falls far short.
+        """
+        spread, usual = self.spread(self.recent), np.clip(_USUAL / self._equal[-1], 0.008, 0.06)
+        return float(9 * max(0.0, spread - usual) / max(1 - spread, 0.3)) ** 2
+
     def error(self, weights: np.ndarray) -> float:
         """The log of an unbiased estimate falls short by half its variance, so that counts too."""
         sums = np.append(0, np.cumsum(weights))
         variance = self._variance + _of_log(self.spread(sums[self._ends[0]] * (len(weights) / sums[-1])))
-        streak = _of_streak(self.spread(self.recent)) if self._generations % _GENERATIONS else 0.0
+        streak = self._of_streak() if self._generations % _GENERATIONS else 0.0
         return math.sqrt(variance + variance**2 / 4 + self._streaks + streak)
 
 
 def _of_log(spread: np.ndarray) -> float:
     """The variance of a log-likelihood. A spread is at most 1, and leaves out what carries over between epochs."""
     return float(1.2 * spread / max(1 - spread, 0.05) + 4 * spread**2)
-
-
-def _of_streak(spread: np.ndarray) -> float:
-    """The same, for what does carry over. When step after step favours the same few families, as after a change of
-    level, the likelihood lies with families that were never drawn, and falls short by far more than the scatter shows.
-    """
-    return float(9 * max(0.0, spread - _USUAL) / max(1 - spread, 0.3)) ** 2
